@@ -1,0 +1,81 @@
+"""What every command shares: logs on standard error, and plain messages for a user's mistakes."""
+
+import contextlib
+import logging
+import os
+import pathlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn, TextIO
+
+from absl import app
+
+from red_jax import errors
+
+
+class _StderrHandler(logging.Handler):
+    """Looks standard error up for each line, so that logs print above a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def run(
+    main: Callable[[Sequence[str]], None],
+    parse_flags: Callable[[list[str]], list[str]] = app.parse_flags_with_usage,
+) -> NoReturn:
+    """Parses the flags and calls `main` with the remaining words of the command line."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    logger = logging.getLogger("red_jax")
+    logger.addHandler(_StderrHandler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+    def quiet_main(argv: Sequence[str]) -> None:
+        logging.getLogger().setLevel(logging.ERROR)  # Orbax and TFDS narrate every file.
+        logging.getLogger("absl").setLevel(logging.ERROR)
+        main(argv[1:])
+
+    try:
+        app.run(quiet_main, flags_parser=parse_flags)
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (errors.UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(0)
+
+
+def refuse_words(words: Sequence[str]) -> None:
+    """Stops a command that takes only flags, since a stray word is usually a lost quotation mark."""
+    if words:
+        raise errors.UserError(
+            f"Unexpected argument {words[0]!r}. Write flags as --name=value, and quote any text."
+        )
+
+
+@contextlib.contextmanager
+def output(path: str | None) -> Iterator[TextIO]:
+    """Yields standard output, or a file that replaces `path` only once it is complete."""
+    if not path:
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+        yield sys.stdout
+        return
+    target = pathlib.Path(path).expanduser()
+    if target.is_dir():
+        raise errors.UserError(f"--output={path} is a folder. Name a file.")
+    if target.exists() and not target.is_file():  # A pipe or a device cannot be replaced.
+        with target.open("w", encoding="utf-8") as file:
+            yield file
+        return
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("w", encoding="utf-8") as file:
+            yield file
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

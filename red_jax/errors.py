@@ -1,0 +1,16 @@
+"""The one exception that a user can act on."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in the input or the settings. Commands print its message without a traceback."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Returns a sentence that names the nearest choice, or lists them all if none is near."""
+    choices = list(choices)
+    if nearest := difflib.get_close_matches(word, choices, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(choices)}."

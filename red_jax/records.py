@@ -1,0 +1,67 @@
+"""Dialogues and their turns: the plain records that every stage reads and writes."""
+
+import dataclasses
+import hashlib
+from typing import Literal, NamedTuple
+
+Role = Literal["speaker", "listener"]
+Split = Literal["train", "validation", "test"]
+Span = tuple[int, int]  # Character offsets into a turn's text, end excluded.
+
+ROLES: tuple[Role, ...] = ("speaker", "listener")
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+MAX_TURN_CHARACTERS = 100_000
+
+
+class Mechanism(NamedTuple):
+    """How strongly a response uses one mechanism (0 to 2), and the rationale that shows it."""
+
+    level: int = 0
+    spans: tuple[Span, ...] = ()
+
+
+class Empathy(NamedTuple):
+    """EPITOME's view of a response (paper, table 2)."""
+
+    reactions: Mechanism
+    interpretations: Mechanism
+    explorations: Mechanism
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Turn:
+    """All that one role says before the other answers. `None` means not labelled yet."""
+
+    role: Role
+    text: str
+    label: str | None = None
+    empathy: Empathy | None = None
+    # Set only when a source gives the summed level without its mechanisms.
+    communication: int | None = None
+
+    @property
+    def level(self) -> int | None:
+        """The summed level, 0 to 6. A speaker's is always 0."""
+        if self.role == "speaker":
+            return 0
+        if self.empathy is not None:
+            return sum(mechanism.level for mechanism in self.empathy)
+        return self.communication
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Dialogue:
+    """Turns whose roles alternate. Either role may open."""
+
+    id: str
+    turns: tuple[Turn, ...]
+    split: Split = "train"
+    subreddit: str | None = None
+
+
+def hashed_split(key: str, validation_from: int = 80, test_from: int = 90) -> Split:
+    """Returns the split of a record whose source gives none: it depends on the key alone."""
+    bucket = int(hashlib.sha256(key.encode()).hexdigest(), 16) % 100
+    if bucket < validation_from:
+        return "train"
+    return "validation" if bucket < test_from else "test"
