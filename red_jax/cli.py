@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn, TextIO
 
-from absl import app
+from absl import app, flags
 
 from red_jax import errors
 
@@ -21,16 +21,19 @@ class _StderrHandler(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
-def run(
-    main: Callable[[Sequence[str]], None],
-    parse_flags: Callable[[list[str]], list[str]] = app.parse_flags_with_usage,
-) -> NoReturn:
+def run(main: Callable[[Sequence[str]], None], *, takes_other_flags: bool = False) -> NoReturn:
     """Parses the flags and calls `main` with the remaining words of the command line."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     logger = logging.getLogger("red_jax")
     logger.addHandler(_StderrHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False
+
+    def parse_flags(argv: list[str]) -> list[str]:
+        try:
+            return flags.FLAGS(argv, known_only=takes_other_flags)
+        except flags.Error as error:
+            raise errors.UserError(f"{str(error).strip()} (--help lists the flags)") from None
 
     def quiet_main(argv: Sequence[str]) -> None:
         logging.getLogger().setLevel(logging.ERROR)  # Orbax and TFDS narrate every file.

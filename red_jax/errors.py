@@ -14,3 +14,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(choices)}."
+
+
+def first_line(error: BaseException) -> str:
+    """Returns the gist of another library's exception."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]

@@ -4,6 +4,8 @@ import dataclasses
 import hashlib
 from typing import Literal, NamedTuple
 
+from red_jax import errors
+
 Role = Literal["speaker", "listener"]
 Split = Literal["train", "validation", "test"]
 Span = tuple[int, int]  # Character offsets into a turn's text, end excluded.
@@ -36,7 +38,7 @@ class Turn:
     text: str
     label: str | None = None
     empathy: Empathy | None = None
-    # Set only when a source gives the summed level without its mechanisms.
+    # Set only when a source gives the summed level. It is kept when labelling adds `empathy`.
     communication: int | None = None
 
     @property
@@ -44,7 +46,7 @@ class Turn:
         """The summed level, 0 to 6. A speaker's is always 0."""
         if self.role == "speaker":
             return 0
-        if self.empathy is not None:
+        if self.communication is None and self.empathy is not None:
             return sum(mechanism.level for mechanism in self.empathy)
         return self.communication
 
@@ -57,6 +59,14 @@ class Dialogue:
     turns: tuple[Turn, ...]
     split: Split = "train"
     subreddit: str | None = None
+
+
+def up_to_speaker(dialogue: Dialogue) -> Dialogue:
+    """Returns the dialogue without a closing listener turn, which is the reference response."""
+    turns = dialogue.turns[:-1] if dialogue.turns[-1].role == "listener" else dialogue.turns
+    if not turns:
+        raise errors.UserError(f"Dialogue {dialogue.id} has no speaker turn to answer.")
+    return dataclasses.replace(dialogue, turns=turns)
 
 
 def hashed_split(key: str, validation_from: int = 80, test_from: int = 90) -> Split:

@@ -1,0 +1,52 @@
+"""What beam search and sampling share: their inputs, their result, and the forbidden tokens."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+# (cache, last_BK, time, ancestry_BKT) -> (logits_VN, cache), where N = B * K, and
+# `ancestry_BKT[b, k, t]` is the beam that held hypothesis `k` at time `t`.
+Step = Callable[[Any, jax.Array, jax.Array, jax.Array], tuple[jax.Array, Any]]
+
+_NO_TOKEN = jnp.iinfo(jnp.int32).max
+
+
+class Rules(NamedTuple):
+    start: int
+    end: int
+    max_length: int  # In tokens, with the end token.
+    min_length: int = 0  # In tokens, before the end token.
+    no_repeat_ngram: int = 0
+    never: tuple[int, ...] = ()
+
+
+class Hypotheses(NamedTuple):
+    """Responses, the best first, each filled up with end tokens. An unused place scores -inf."""
+
+    tokens_BKT: jax.Array
+    scores_BK: jax.Array
+
+
+def last_tokens(tokens_BKT: jax.Array, time: jax.Array, rules: Rules) -> jax.Array:
+    """Returns what the decoder reads at `time`."""
+    return jnp.where(time == 0, rules.start, tokens_BKT[..., time - 1])
+
+
+def forbid(logits_VN: jax.Array, tokens_NT: jax.Array, time: jax.Array, rules: Rules) -> jax.Array:
+    """Sets to -inf each token that may not follow the first `time` tokens of a response."""
+    rows, length = tokens_NT.shape
+    always = jnp.array([*rules.never, jnp.where(time < rules.min_length, rules.end, _NO_TOKEN)])
+    logits_VN = logits_VN.at[always].set(-jnp.inf, mode="drop")
+    n = rules.no_repeat_ngram
+    if not 0 < n <= length:
+        return logits_VN
+    # An n-gram is repeated by whichever token once followed the latest n - 1 tokens.
+    places = length - n + 1
+    repeats_NP = jnp.broadcast_to(jnp.arange(places) + n <= time, (rows, places))
+    for offset in range(n - 1):
+        latest_N = tokens_NT[:, time - (n - 1) + offset]
+        repeats_NP &= tokens_NT[:, offset : offset + places] == latest_N[:, None]
+    banned_NP = jnp.where(repeats_NP, tokens_NT[:, n - 1 :], _NO_TOKEN)
+    return logits_VN.at[banned_NP, jnp.arange(rows)[:, None]].set(-jnp.inf, mode="drop")

@@ -1,0 +1,70 @@
+"""The configs that the files in `configs/` start from, one for each task and size."""
+
+import typing
+
+from ml_collections import ConfigDict
+
+from red_jax import errors, settings
+
+_ENCODERS = {"paper": "FacebookAI/roberta-base", "cpu": "sentence-transformers/all-MiniLM-L6-v2"}
+
+
+def emobert(size: str = "auto") -> ConfigDict:
+    """The classifier that gives each turn one of the 41 labels."""
+    config = _blank("emobert", size)
+    _size_labeller(config, config.size)
+    return config
+
+
+def epitome(size: str = "auto") -> ConfigDict:
+    """The bi-encoder that gives each response its levels and rationales."""
+    config = _blank("epitome", size)
+    _size_labeller(config, config.size)
+    return config
+
+
+def predictor(size: str = "auto") -> ConfigDict:
+    """The intent predictor, with every switch off, and the labellers that it needs."""
+    return _dialogue_model("predictor", size)
+
+
+def generator(size: str = "auto") -> ConfigDict:
+    """A plain encoder-decoder, with every switch off, and the stages before it."""
+    return _dialogue_model("generator", size)
+
+
+def _blank(task: str, size: str) -> ConfigDict:
+    if size == "auto":
+        import jax  # Only here, since asking for the backend starts it.
+
+        size = "cpu" if jax.default_backend() == "cpu" else "paper"
+    sizes = typing.get_args(settings.Size)
+    if size not in sizes:
+        raise errors.UserError(f"Unknown size {size!r}. {errors.suggest(size, sizes)}")
+    run = settings.from_config({"task": task, "size": size})
+    return ConfigDict(run.model_dump()).lock()
+
+
+def _dialogue_model(task: str, size: str) -> ConfigDict:
+    config = _blank(task, size)
+    # On a small corpus, most rows of an untied output layer would hardly be trained.
+    config.model.tied_output = config.size != "paper"
+    if config.size == "tiny":
+        _shrink(config)
+    _size_labeller(config.emobert, config.size)
+    _size_labeller(config.epitome, config.size)
+    return config
+
+
+def _size_labeller(config: ConfigDict, size: str) -> None:
+    if size == "tiny":
+        _shrink(config)
+    else:
+        config.model.init_from = _ENCODERS[size]
+    if "shared_response_encoder" in config.model:
+        config.model.shared_response_encoder = size != "paper"
+
+
+def _shrink(config: ConfigDict) -> None:
+    config.model.update(layers=1, heads=2, width=64, hidden=128)
+    config.tokenizer.update(name=settings.SENTENCEPIECE, size=1000)

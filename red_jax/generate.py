@@ -1,0 +1,63 @@
+"""Answers a text, or each dialogue of a source, with one JSON line each.
+
+python -m red_jax.generate --model=runs/epimeed_plus/model --text='My cat died today.'
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+from absl import flags
+
+import red_jax
+from red_jax import cli, errors, labels, streams
+from red_jax.corpora import jsonl
+
+_MODEL = flags.DEFINE_string("model", None, "A saved model, or a work folder.")
+_TEXT = flags.DEFINE_string("text", None, "One message to answer.")
+_INPUT = flags.DEFINE_string("input", None, "A source. Each last speaker turn is answered.")
+_COLUMNS = flags.DEFINE_list("columns", [], streams.COLUMNS_HELP)
+_OUTPUT = flags.DEFINE_string("output", None, "A file to write instead of standard output.")
+_INTENT = flags.DEFINE_string("intent", None, "One of the 41 labels. By default, predicted.")
+_LEVEL = flags.DEFINE_integer("empathy_level", None, "From 0 to 6. By default, predicted.")
+_DECODING = [
+    flags.DEFINE_enum("method", None, ["beam", "sample"], "How to decode. By default, beam."),
+    flags.DEFINE_integer("beam_size", None, "The beam's width. By default, the model's: 32."),
+    flags.DEFINE_float("top_p", None, "The probability mass that --method=sample draws from."),
+    flags.DEFINE_float("temperature", None, "Divides the logits, for --method=sample."),
+    flags.DEFINE_integer("seed", None, "The seed for --method=sample."),
+    flags.DEFINE_integer("max_length", None, "The most tokens in a reply."),
+]
+_CHUNK = 64
+
+
+def main(words: Sequence[str]) -> None:
+    cli.refuse_words(words)
+    if not _MODEL.value or (_TEXT.value is None) == (_INPUT.value is None):
+        raise errors.UserError("Give --model, and one of --text and --input.")
+    if _INTENT.value is not None:
+        labels.index(_INTENT.value)
+    decoding = {flag.name: flag.value for flag in _DECODING if flag.value is not None}
+    if decoding.keys() & {"top_p", "temperature"}:
+        decoding.setdefault("method", "sample")
+    if _INPUT.value is None:
+        source = streams.Checked.of([jsonl.from_json({"turns": [_TEXT.value]}, "1")])
+    else:
+        source = streams.check(_INPUT.value, _COLUMNS.value, to_answer=True)
+
+    from red_jax import hardware  # Importing JAX takes seconds, which a mistake need not wait for.
+
+    hardware.prepare_process()
+    model = red_jax.load(_MODEL.value)
+    with cli.output(_OUTPUT.value) as output:
+        for dialogues in source.chunks("generate", _CHUNK):
+            replies = model.replies(
+                dialogues, intent=_INTENT.value, empathy_level=_LEVEL.value, **decoding
+            )
+            for dialogue, reply in zip(dialogues, replies, strict=True):
+                fields = dataclasses.asdict(reply)
+                line = {"id": dialogue.id, "reply": fields.pop("text")} | fields
+                print(jsonl.one_line(line), file=output, flush=True)
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,80 @@
+"""The device mesh, and the few choices that differ between a CPU and an accelerator."""
+
+import ctypes
+import dataclasses
+import platform
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from jax.typing import DTypeLike
+
+from red_jax import paths, settings
+
+DATA = "data"
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    """Where and how to compute. Only `dtype` changes a result by more than rounding."""
+
+    mesh: Mesh
+    dtype: DTypeLike
+    align: int  # Row lengths are multiples of this.
+    microbatch_tokens: int  # The most that one device takes at a time, at width 300.
+    loss_chunk: int  # Tokens whose logits exist at once.
+    search_rows: int  # Beams that one device extends at once.
+
+    @property
+    def devices(self) -> int:
+        return self.mesh.size
+
+    def replicate(self, tree: Any) -> Any:
+        return jax.device_put(tree, self.sharding())
+
+    def sharding(self, *axes: str | None) -> NamedSharding:
+        return NamedSharding(self.mesh, P(*axes))
+
+    def over_rows(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        """Compiles `function(params, rows)` to run on each device's share of the rows."""
+        specs = {"in_specs": (P(), P(DATA)), "out_specs": P(DATA)}
+        return jax.jit(jax.shard_map(function, mesh=self.mesh, check_vma=False, **specs))
+
+
+def detect(
+    precision: settings.Precision = "auto", devices: Sequence[jax.Device] | None = None
+) -> Hardware:
+    """Describes the given devices, or all of them."""
+    devices = devices or jax.devices()
+    # Explicit axes, the default, break Linen's `Embed`.
+    mesh = jax.make_mesh((len(devices),), (DATA,), (AxisType.Auto,), devices=devices)
+    if devices[0].platform == "cpu":
+        dtype = jnp.bfloat16 if precision == "bfloat16" else jnp.float32
+        return Hardware(mesh, dtype, 8, microbatch_tokens=2048, loss_chunk=128, search_rows=256)
+    dtype = jnp.float32 if precision == "float32" else jnp.bfloat16
+    return Hardware(mesh, dtype, 64, microbatch_tokens=65536, loss_chunk=2048, search_rows=2048)
+
+
+def prepare_process() -> None:
+    """Makes the process-wide choices of a command. A program that imports us keeps its own."""
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(paths.cache() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning large blocks to the kernel, only to fault them in again.
+
+    XLA's CPU backend allocates its scratch space anew for every call of a compiled program.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    trim_threshold, mmap_max, arena_max = -1, -4, -8  # The parameters' numbers in malloc.h.
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(mmap_max, 0)
+    mallopt(trim_threshold, 2**31 - 1)
+    mallopt(arena_max, 1)  # Other arenas cannot hold a block above 64 MB.

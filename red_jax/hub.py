@@ -1,0 +1,48 @@
+"""Finds a pretrained checkpoint's files, in a folder or on the Hugging Face hub."""
+
+import pathlib
+import re
+
+import huggingface_hub
+
+from red_jax import errors, tokenization
+
+_TOKENIZER_FILES = ["config.json", "tokenizer*.json", "vocab.*", "merges.txt"]
+_WEIGHT_FILES = ["model.safetensors", "model-*.safetensors"]
+
+
+def fetch(name: str, *, weights: bool) -> pathlib.Path:
+    """Returns the folder of a checkpoint, after downloading what is needed and missing."""
+    folder = pathlib.Path(name).expanduser()
+    if folder.is_dir():
+        return folder
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
+        raise errors.UserError(f"There is no folder {name}.")
+    try:
+        patterns = _TOKENIZER_FILES + _WEIGHT_FILES * weights
+        return pathlib.Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+    except Exception as error:  # The hub's client raises its own kinds and its HTTP library's.
+        raise errors.UserError(
+            f"{name} is not a folder, and could not be fetched from the Hugging Face hub "
+            f"({errors.first_line(error)}). Check the name and the network, or name a folder. "
+            "The size `tiny` needs no download."
+        ) from error
+
+
+def tokenizer(folder: pathlib.Path) -> tokenization.Tokenizer:
+    """Returns the tokenizer of a checkpoint or of one of our parts."""
+    kinds = tokenization.PretrainedTokenizer, tokenization.SentencePiece
+    try:
+        if any((folder / kind.filename).exists() for kind in kinds):
+            return tokenization.load(folder)
+        import transformers  # Slow to import, and needed only to convert the older files.
+
+        backend = transformers.AutoTokenizer.from_pretrained(folder).backend_tokenizer
+        converted = tokenization.PretrainedTokenizer(backend.to_str().encode())
+        if converted.size <= len(converted.specials):  # Transformers found no vocabulary.
+            raise FileNotFoundError("it has neither tokenizer.json nor a vocabulary")
+        return converted
+    except Exception as error:
+        raise errors.UserError(
+            f"{folder} has no RoBERTa, BERT or BART tokenizer ({errors.first_line(error)})."
+        ) from error

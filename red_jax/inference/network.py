@@ -1,0 +1,83 @@
+"""A trained part on the devices, and the packing that any of its forward passes needs."""
+
+import dataclasses
+import functools
+import pathlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from red_jax import examples as examples_lib
+from red_jax import packing, parts
+from red_jax.examples import Example
+from red_jax.hardware import Hardware
+from red_jax.models.inputs import Batch, Params
+from red_jax.tasks import base
+
+_TOKENS_PER_SLOT = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    part: parts.Part
+    params: Params
+    hardware: Hardware
+
+    @classmethod
+    def load(cls, folder: pathlib.Path, hardware: Hardware) -> "Network":
+        part = parts.read(folder)
+        return cls(part, parts.read_params(folder, part, hardware.sharding()), hardware)
+
+    @functools.cached_property
+    def task(self) -> base.Task:
+        return self.part.task(self.hardware.dtype)
+
+    def run(self, examples: Sequence[Example]) -> Iterator[tuple[Batch, Any]]:
+        """Yields packed microbatches of the examples, each with the module's output."""
+        if not examples:
+            return
+        stacked = examples_lib.stack(examples)
+        queued = None  # One microbatch runs while the caller reads the one before.
+        for batch in packing.microbatches(stacked, np.arange(stacked.size), self._layout(stacked)):
+            running = batch, self._apply(self.params, batch)
+            if queued:
+                yield jax.device_get(queued)
+            queued = running
+        yield jax.device_get(queued)
+
+    def log_probabilities(self, examples: Sequence[Example]) -> list[np.ndarray]:
+        """Returns `[N, C]` for each head of a classifier."""
+        numbers, heads = [], []
+        for batch, choice in self.run(examples):
+            numbers.append(batch.slots.example[batch.slots.filled])
+            heads.append([head[batch.slots.filled] for head in choice if head is not None])
+        order = np.argsort(np.concatenate(numbers))
+        logits = (np.concatenate(head)[order] for head in zip(*heads, strict=True))
+        return [x_NC - np.logaddexp.reduce(x_NC, axis=1, keepdims=True) for x_NC in logits]
+
+    @functools.cached_property
+    def _apply(self) -> Callable[[Params, Batch], Any]:
+        return self.hardware.over_rows(self.task.apply)
+
+    def _layout(self, examples: examples_lib.Examples) -> packing.Layout:
+        """Returns one of a few shapes: a single row for a few texts, and otherwise many."""
+        limits, hardware = self.part.spec.features, self.hardware
+        context = packing.round_up(limits.context_length, hardware.align)
+        response = 0
+        if self.task.reads_response:
+            response = 2 * packing.round_up(limits.response_length, hardware.align)
+            # Rows whose two sides fill at the same rate hold the least padding.
+            entries = examples.entries
+            ratio = entries["context_length"].sum() / entries["response_length"].sum()
+            context = max(context, packing.round_up(round(min(ratio, 1.5) * response), 32))
+        rows = max(1, hardware.microbatch_tokens // 2 // max(context, response))
+        if len(examples.tokens) < rows * context // 2:
+            rows, context = (
+                1,
+                max(response, packing.round_up(limits.context_length, hardware.align)),
+            )
+        return packing.Layout(
+            rows * hardware.devices, context, response, context // _TOKENS_PER_SLOT
+        )

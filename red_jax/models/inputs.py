@@ -1,0 +1,61 @@
+"""What the models read: rows that each hold several examples side by side."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+Array = Any  # NumPy on the host, JAX on a device.
+Params = dict[str, Any]
+
+
+class Tokens(NamedTuple):
+    """Rows of tokens. Every field is `[B, S]`, but `rationale` is `[B, S, M]`."""
+
+    id: Array
+    segment: Array
+    label: Array
+    communication: Array
+    rationale: Array
+    position: Array  # Within its own example.
+    slot: Array  # Which example of the row it belongs to, from 1; 0 on padding.
+    example: Array  # That example's number in the corpus.
+
+    @classmethod
+    def plain(cls, id_BS: Array, mask_BS: Array = True) -> "Tokens":
+        """One example to a row, with no labels. Padding is on the right."""
+        zeros_BS = jnp.zeros(id_BS.shape, jnp.int32)
+        return cls(
+            id=id_BS,
+            segment=zeros_BS,
+            label=zeros_BS,
+            communication=zeros_BS,
+            rationale=jnp.zeros((*id_BS.shape, 3), jnp.int32),
+            position=zeros_BS + jnp.arange(id_BS.shape[1]),
+            slot=zeros_BS + mask_BS,
+            example=zeros_BS + jnp.arange(id_BS.shape[0])[:, None],
+        )
+
+    def members(self, slots: int) -> Array:
+        """Returns `[B, E, S]`, true where a token belongs to the example in a slot."""
+        return self.slot[:, None, :] == jnp.arange(1, slots + 1)[:, None]
+
+    def sees(self, other: "Tokens") -> Array:
+        """Returns `[B, T, S]`, true where two tokens belong to the same example."""
+        return self.slot[:, :, None] == other.slot[:, None, :]
+
+
+class Slots(NamedTuple):
+    """The examples of each row. Fields are `[B, E]`, but the last two are `[B, E, M]`."""
+
+    filled: Array
+    example: Array
+    label: Array
+    communication: Array
+    levels: Array
+    has_rationale: Array
+
+
+class Batch(NamedTuple):
+    context: Tokens
+    response: Tokens
+    slots: Slots

@@ -1,0 +1,153 @@
+"""The one Transformer: post-norm, exact GELU, learned positions (thesis, 2.3 and 3.3.3).
+
+The generator, the predictor, RoBERTa, BERT and BART are all made of these layers.
+"""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from red_jax import labels, records
+from red_jax.models import attention, dropout
+from red_jax.models.architecture import Architecture
+from red_jax.models.attention import INIT, Memory, View
+from red_jax.models.inputs import Tokens
+
+
+class Module(nn.Module):
+    """A part of a model. Parameters are float32 whatever `dtype` the layers compute in."""
+
+    architecture: Architecture
+    dtype: DTypeLike = jnp.float32
+
+    @nn.nowrap
+    def dense(self, features: int, name: str | None = None) -> nn.Dense:
+        return nn.Dense(features, dtype=self.dtype, kernel_init=INIT, name=name)
+
+    @nn.nowrap
+    def layer_norm(self) -> nn.LayerNorm:
+        return nn.LayerNorm(self.architecture.epsilon, dtype=self.dtype)
+
+    @nn.nowrap
+    def noise(self, tokens: Tokens, *, train: bool) -> jax.Array | None:
+        return dropout.token_noise(self.make_rng("dropout"), tokens) if train else None
+
+
+class Embeddings(Module):
+    """The normalised sum of up to five embeddings (thesis, figure 3.5)."""
+
+    def setup(self) -> None:
+        sizes = self.architecture
+        table = functools.partial(nn.Embed, features=sizes.width, embedding_init=INIT)
+        self.token = table(sizes.vocabulary)
+        self.position = table(sizes.positions)
+        self.segment = table(len(records.ROLES))
+        self.label = table(len(labels.LABELS))
+        self.communication = table(labels.MAX_COMMUNICATION + 1)
+        self.norm = self.layer_norm()
+        self.decoder_position = table(sizes.positions)
+        self.decoder_norm = self.layer_norm()
+        self.dropout = dropout.Dropout(sizes.dropout)
+
+    def __call__(
+        self, tokens: Tokens, noise_BS: jax.Array | None, *, decoder: bool = False
+    ) -> jax.Array:
+        switches = self.architecture
+        position, norm = self.position, self.norm
+        if decoder and switches.separate_decoder_positions:
+            position, norm = self.decoder_position, self.decoder_norm
+        x_BSD = self.token(tokens.id) + position(tokens.position) + self.segment(tokens.segment)
+        if switches.label_embedding:
+            x_BSD += self.label(tokens.label)
+        if switches.takes_level if decoder else switches.communication_embedding:
+            x_BSD += self.communication(tokens.communication)
+        return self.dropout(norm(x_BSD), noise_BS)
+
+
+class Residual(Module):
+    """Adds a sublayer's output to its input, and normalises the sum."""
+
+    def setup(self) -> None:
+        self.dropout = dropout.Dropout(self.architecture.dropout)
+        self.norm = self.layer_norm()
+
+    def __call__(
+        self, x_BSD: jax.Array, change_BSD: jax.Array, noise_BS: jax.Array | None
+    ) -> jax.Array:
+        return self.norm(x_BSD + self.dropout(change_BSD, noise_BS))
+
+
+class FeedForward(Module):
+    @nn.compact
+    def __call__(self, x_BSD: jax.Array) -> jax.Array:
+        wide = self.dense(self.architecture.hidden, "up")(x_BSD)
+        # The exact GELU. `jax.nn.gelu` gives the same through erfc, at twice the cost on a CPU.
+        wide = 0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))
+        return self.dense(self.architecture.width, "down")(wide)
+
+
+class Layer(Module):
+    """An encoder layer or, when it is given a context's memory, a decoder layer."""
+
+    def setup(self) -> None:
+        parts = self.architecture, self.dtype
+        self.attention = attention.Attention(*parts)
+        self.after_attention = Residual(*parts)
+        self.cross_attention = attention.Attention(*parts)
+        self.after_cross_attention = Residual(*parts)
+        self.feed_forward = FeedForward(*parts)
+        self.after_feed_forward = Residual(*parts)
+
+    def __call__(
+        self,
+        x_BTD: jax.Array,
+        view: View,
+        noise_BT: jax.Array | None,
+        context: tuple[Memory, View] | None = None,
+    ) -> jax.Array:
+        attended_BTD = self.attention(x_BTD, self.attention.remember(x_BTD), view, noise_BT)
+        return self._finish(x_BTD, attended_BTD, noise_BT, context)
+
+    def extend(
+        self,
+        x_BKD: jax.Array,
+        cache: Memory,
+        time: jax.Array,
+        ancestry_BKT: jax.Array,
+        context: tuple[Memory, View],
+    ) -> tuple[jax.Array, Memory]:
+        """One decoding step. A prompt's beams are its queries, so they share its memory."""
+        attended_BKD, cache = self.attention.extend(x_BKD, cache, time, ancestry_BKT)
+        return self._finish(x_BKD, attended_BKD, None, context), cache
+
+    def _finish(
+        self,
+        x_BTD: jax.Array,
+        attended_BTD: jax.Array,
+        noise_BT: jax.Array | None,
+        context: tuple[Memory, View] | None,
+    ) -> jax.Array:
+        x_BTD = self.after_attention(x_BTD, attended_BTD, noise_BT)
+        if context is not None:
+            read_BTD = self.cross_attention(x_BTD, *context, noise_BT)
+            x_BTD = self.after_cross_attention(x_BTD, read_BTD, noise_BT)
+        return self.after_feed_forward(x_BTD, self.feed_forward(x_BTD), noise_BT)
+
+
+class Encoder(Module):
+    """Gives a vector for each token, which depends only on that token's own example."""
+
+    def setup(self) -> None:
+        self.embeddings = Embeddings(self.architecture, self.dtype)
+        self.layer = [Layer(self.architecture, self.dtype) for _ in range(self.architecture.layers)]
+
+    def __call__(self, tokens: Tokens, *, train: bool) -> jax.Array:
+        noise_BS = self.noise(tokens, train=train)
+        view = View(tokens.sees(tokens), tokens.position)
+        x_BSD = self.embeddings(tokens, noise_BS)
+        for layer in self.layer:
+            x_BSD = layer(x_BSD, view, noise_BS)
+        return x_BSD

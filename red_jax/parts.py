@@ -1,0 +1,121 @@
+"""One trained network in a folder of its own: `part.json`, a tokenizer, and `weights/STEP`."""
+
+import dataclasses
+import pathlib
+import shutil
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from jax.typing import DTypeLike
+
+from red_jax import errors, features, settings, storage, tokenization
+from red_jax.models import classifiers, epitome, generator
+from red_jax.models.architecture import Architecture
+from red_jax.models.inputs import Params
+from red_jax.tasks import base, classification, empathy, generation
+
+Kind = Literal["emobert", "epitome", "predictor", "generator"]
+
+WEIGHTS = "weights"
+_SPEC = "part.json"
+
+
+class Spec(settings.Settings):
+    kind: Kind
+    architecture: Architecture
+    features: features.Features
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """A network without its weights. Parts share nothing, so each may have its own tokenizer."""
+
+    spec: Spec
+    tokenizer: tokenization.Tokenizer
+
+    def featuriser(self, rank: features.Ranker | None = None) -> features.Featuriser:
+        return features.Featuriser(self.tokenizer, self.spec.features, rank)
+
+    def task(self, dtype: DTypeLike = np.float32, **options: Any) -> base.Task:
+        """Returns the network, inside the task that trains it."""
+        shape = self.spec.architecture, dtype
+        match self.spec.kind:
+            case "emobert":
+                return classification.EmoBertTask(classifiers.Classifier(*shape))
+            case "predictor":
+                return classification.PredictorTask(classifiers.Classifier(*shape))
+            case "epitome":
+                return empathy.EpitomeTask(epitome.Epitome(*shape), **options)
+            case "generator":
+                ends = self.tokenizer.start, self.tokenizer.end
+                return generation.GeneratorTask(generator.Generator(*shape), *ends, **options)
+
+    def save(self, folder: pathlib.Path) -> None:
+        """Writes all but the weights, which the training loop adds."""
+        if not (folder / _SPEC).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            self.tokenizer.save(folder)
+            storage.write_json(folder / _SPEC, self.spec.model_dump())
+
+
+def read(folder: pathlib.Path) -> Part:
+    """Returns the part in a folder."""
+    spec = settings.parse(Spec, storage.read_json(folder / _SPEC), f"{folder / _SPEC}: ")
+    try:
+        return Part(spec, tokenization.load(folder))
+    except Exception as error:  # Both libraries raise plain exceptions.
+        raise errors.UserError(
+            f"The tokenizer in {folder} is missing or damaged: {error}. Copy the folder again."
+        ) from error
+
+
+def best_step(folder: pathlib.Path) -> pathlib.Path:
+    """Returns the folder of the newest weights. Orbax names it by its step once it is whole."""
+    steps = [path for path in (folder / WEIGHTS).glob("*") if path.name.isdigit()]
+    if not steps:
+        raise errors.UserError(
+            f"{folder} has no weights. If it is still training, wait for its first checkpoint."
+        )
+    return max(steps, key=lambda path: int(path.name))
+
+
+def read_params(folder: pathlib.Path, part: Part, sharding: jax.sharding.Sharding) -> Params:
+    """Returns the part's weights, which must be exactly those that its network has."""
+    step = best_step(folder)
+    target = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        part.task().param_shapes(),
+    )
+    try:
+        with ocp.StandardCheckpointer() as checkpointer:
+            return checkpointer.restore(step.resolve() / "arrays", target)
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        if best_step(folder) != step:  # A run in progress replaced them while we read.
+            return read_params(folder, part, sharding)
+        raise errors.UserError(
+            f"The weights in {step} are missing, damaged or of another shape than {_SPEC} "
+            f"describes ({errors.first_line(error)}). Copy the folder again."
+        ) from error
+
+
+def read_report(folder: pathlib.Path) -> dict[str, Any]:
+    """Returns the step and the validation figures of the part's weights."""
+    return storage.read_json(best_step(folder) / "facts" / "metadata")
+
+
+def fingerprint(folder: pathlib.Path) -> str:
+    """Returns a digest of a trained part."""
+    files = [*folder.glob("*.*"), *best_step(folder).rglob("*")]
+    return storage.fingerprint_files(*sorted(path for path in files if path.is_file()))
+
+
+def copy(source: pathlib.Path, target: pathlib.Path) -> None:
+    """Copies a part with its best weights alone. `target` appears only when it is whole."""
+    partial = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    shutil.copytree(source, partial, ignore=shutil.ignore_patterns(WEIGHTS))
+    step = best_step(source)
+    shutil.copytree(step, partial / WEIGHTS / step.name)
+    partial.rename(target)

@@ -1,0 +1,77 @@
+"""The batch and schedule that each task gets, where its config leaves them unset."""
+
+import math
+from typing import NamedTuple
+
+from red_jax import settings
+
+
+class Recipe(NamedTuple):
+    batch_size: int
+    learning_rate: float
+    epochs: int
+    min_steps: int = 0  # A small corpus gets more epochs, until there are this many updates.
+    warmup: float = 0.1
+    final_rate: float = 0.1
+    patience: int = 3
+    validation_examples: int = 0
+
+
+# "starter" stands in for "paper" and "cpu" on the starter corpus.
+_RECIPES = {
+    ("emobert", "paper"): Recipe(32, 2e-5, epochs=5, final_rate=0.0),
+    ("emobert", "cpu"): Recipe(32, 2e-4, epochs=1, min_steps=300),
+    ("emobert", "starter"): Recipe(32, 2e-4, epochs=3),
+    ("emobert", "tiny"): Recipe(32, 5e-3, epochs=6),
+    ("epitome", "paper"): Recipe(32, 2e-5, epochs=4, warmup=0.0, final_rate=0.0),
+    ("epitome", "cpu"): Recipe(16, 1e-4, epochs=3),
+    ("epitome", "starter"): Recipe(16, 2e-4, epochs=3),
+    ("epitome", "tiny"): Recipe(16, 5e-3, epochs=6),
+    ("predictor", "paper"): Recipe(256, 5e-5, epochs=10, warmup=0.0, final_rate=1.0),
+    ("predictor", "cpu"): Recipe(64, 3e-4, epochs=1, min_steps=300, validation_examples=2000),
+    ("predictor", "starter"): Recipe(16, 2e-4, epochs=4),
+    ("predictor", "tiny"): Recipe(32, 3e-3, epochs=1, min_steps=80, validation_examples=1000),
+    ("generator", "paper"): Recipe(512, 5e-5, epochs=50, warmup=0.0, final_rate=1.0),
+    ("generator", "cpu"): Recipe(64, 7e-4, epochs=1, min_steps=600, validation_examples=2000),
+    ("generator", "starter"): Recipe(16, 7e-4, epochs=10),
+    ("generator", "tiny"): Recipe(32, 5e-3, epochs=1, min_steps=400, validation_examples=1000),
+}
+_MOST_STEPS_BETWEEN_VALIDATIONS = 500
+
+
+class Schedule(settings.Train):
+    """Training settings with nothing left open."""
+
+    batch_size: int
+    learning_rate: float
+    epochs: int
+    warmup: float
+    final_rate: float
+    patience: int
+    validate_every: int
+    validation_examples: int
+    max_steps: int
+    schedule_steps: int
+
+
+def choose(task: str, size: str, source: str) -> Recipe:
+    """Returns the recipe for a task at a size, on a source."""
+    return _RECIPES[task, "starter" if source == "starter" and size != "tiny" else size]
+
+
+def complete(train: settings.Train, recipe: Recipe, examples: int) -> Schedule:
+    """Fills what `train` leaves unset, for a corpus of so many training examples."""
+    values = recipe._asdict() | train.model_dump(exclude_none=True)
+    min_steps = values.pop("min_steps")
+    epoch = examples / values["batch_size"]
+    if train.epochs is None:
+        values["epochs"] = max(recipe.epochs, math.ceil(min_steps / epoch))
+    steps = math.ceil(values["epochs"] * epoch)
+    values.setdefault(
+        "validate_every", min(max(math.ceil(epoch), 10), _MOST_STEPS_BETWEEN_VALIDATIONS)
+    )
+    # `max_steps` only moves the end. It leaves the learning rate alone, so that stopping early
+    # and carrying on gives the same weights as one run.
+    values.setdefault("schedule_steps", steps)
+    values.setdefault("max_steps", steps)
+    return Schedule(**values)

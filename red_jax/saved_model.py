@@ -1,0 +1,58 @@
+"""The saved-model format: `model.json`, a model card, and a folder for each part."""
+
+import dataclasses
+import os
+import pathlib
+from typing import Any
+
+from red_jax import errors, labels, storage
+
+FORMAT = 1
+MANIFEST = "model.json"
+CARD = "README.md"
+# The two saved models of a work folder: the best so far, and the one that a finished run leaves.
+BEST = "best"
+FINAL = "model"
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedModel:
+    folder: pathlib.Path
+    config: dict[str, Any]
+    parts: tuple[str, ...]
+
+    def part(self, kind: str) -> pathlib.Path:
+        """Returns the folder of a part that the caller cannot do without."""
+        if kind not in self.parts:
+            raise errors.UserError(
+                f"{self.folder} has no {kind}: it holds only {', '.join(self.parts)}. "
+                "Name a model that was trained from a config that has one."
+            )
+        return self.folder / kind
+
+    def write_manifest(self) -> None:
+        manifest = {"format": FORMAT, "parts": self.parts, "labels": labels.LABELS}
+        storage.write_json(self.folder / MANIFEST, manifest | {"config": self.config})
+
+
+def find(path: str | os.PathLike[str]) -> SavedModel:
+    """Opens a saved model, or the best one so far in a work folder."""
+    root = pathlib.Path(path).expanduser()
+    if not root.is_dir():
+        raise errors.UserError(f"There is no folder {root}. Name a saved model or a work folder.")
+    for folder in (root, root / BEST, root / FINAL):
+        if (folder / MANIFEST).exists():
+            return _read(folder)
+    raise errors.UserError(
+        f"{root} is not a saved model, since it has no {MANIFEST}. If it is a run that is still "
+        "in its early stages, wait for its first checkpoint."
+    )
+
+
+def _read(folder: pathlib.Path) -> SavedModel:
+    manifest = storage.read_json(folder / MANIFEST, FORMAT)
+    if missing := [key for key in ("config", "parts", "labels") if key not in manifest]:
+        raise errors.UserError(f"{folder / MANIFEST} is damaged: it has no {missing[0]!r}.")
+    if tuple(manifest["labels"]) != labels.LABELS:
+        raise errors.UserError(f"{folder / MANIFEST} lists other labels than the 41 of red_jax.")
+    return SavedModel(folder, manifest["config"], tuple(manifest["parts"]))

@@ -1,0 +1,248 @@
+"""Every config key, with its type and range. A config is checked once and becomes these records."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import pydantic
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from red_jax import errors, labels
+
+Size = Literal["paper", "cpu", "tiny"]
+Precision = Literal["auto", "float32", "bfloat16"]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Length = Annotated[int, Field(ge=8, le=4096)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+SENTENCEPIECE = "sentencepiece"
+
+
+class Settings(pydantic.BaseModel):
+    """A frozen, hashable record that refuses unknown keys."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def parse(kind: type[SettingsT], values: Mapping[str, Any], prefix: str = "") -> SettingsT:
+    """Returns the checked record, or raises one message that names the first bad key."""
+    try:
+        return kind.model_validate(values)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        key = (prefix + ".".join(map(str, problem["loc"]))).rstrip(".")
+        if problem["type"] == "value_error":
+            raise errors.UserError(f"{key}: {problem['ctx']['error']}.") from None
+        if problem["type"] == "extra_forbidden":
+            raise errors.UserError(f"{key} is not a setting.") from None
+        if problem["type"] == "missing":
+            raise errors.UserError(f"{key} is missing.") from None
+        reason = problem["msg"].replace("Input", "it", 1)
+        raise errors.UserError(f"{key} cannot be {problem['input']!r}: {reason}.") from None
+
+
+class Columns(Settings):
+    """The headings of a table's columns. An empty one is found by its usual names."""
+
+    dialogue: str = ""
+    turn: str = ""
+    role: str = ""
+    text: str = ""
+    label: str = ""
+    prompt: str = ""
+    response: str = ""
+    split: str = ""
+
+
+class Source(Settings):
+    source: str = "starter"
+    columns: Columns = Columns()
+
+
+class Data(Source):
+    relabel: bool = False
+    context_length: Length = 100
+    response_length: Length = 100
+    long_responses: Literal["cut", "drop"] = "cut"
+
+
+class Vocabulary(Settings):
+    name: str = "FacebookAI/roberta-base"
+    size: Annotated[int, Field(ge=300)] = 8000  # An upper bound, for SentencePiece only.
+
+
+class Train(Settings):
+    """How one task is optimised. `None` takes the value in `recipes`."""
+
+    batch_size: PositiveInt | None = None
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    epochs: PositiveInt | None = None
+    warmup: Fraction | None = None
+    final_rate: Annotated[float, Field(ge=0, le=1)] | None = None
+    patience: NonNegativeInt | None = None
+    validate_every: PositiveInt | None = None
+    validation_examples: NonNegativeInt | None = None
+    max_steps: PositiveInt | None = None
+    schedule_steps: PositiveInt | None = None
+    beta1: Fraction = 0.9
+    beta2: Fraction = 0.98
+    epsilon: Annotated[float, Field(gt=0)] = 1e-6
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    clip_norm: Annotated[float, Field(ge=0)] = 1.0
+    microbatch_rows: PositiveInt | None = None
+    checkpoint_every: PositiveInt = 100
+    log_every: PositiveInt = 10
+    seed: Seed = 0
+
+
+class Network(Settings):
+    """A Transformer's shape. A checkpoint named by `init_from` brings its own."""
+
+    init_from: str = ""
+    layers: PositiveInt = 4
+    heads: PositiveInt = 6
+    width: PositiveInt = 300
+    hidden: PositiveInt = 1200
+    dropout: Fraction = 0.1
+
+    @pydantic.model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        return self
+
+
+class LabellerModel(Network):
+    max_length: Length = 100
+
+
+class EpitomeModel(LabellerModel):
+    max_length: Length = 64
+    shared_response_encoder: bool = False
+
+
+class DialogueModel(Network):
+    tied_output: bool = False
+    label_prefix: Annotated[int, Field(ge=0, le=len(labels.LABELS))] = 0
+    label_embedding: bool = False
+    communication_embedding: bool = False
+    communication_per_token: bool = False
+    communication_in_decoder: bool = True
+
+
+class ResponseLoss(Settings):
+    token_weights: Literal["uniform", "rationale"] = "uniform"
+    floor: Annotated[float, Field(ge=0)] = 0.0
+    end_weight: Annotated[float, Field(ge=0)] = 1.0
+    sum_levels: bool = False
+
+
+class EpitomeLoss(Settings):
+    level_weight: Annotated[float, Field(ge=0)] = 1.0
+    rationale_weight: Annotated[float, Field(ge=0)] = 0.5
+
+
+class Decoding(Settings):
+    method: Literal["beam", "sample"] = "beam"
+    beam_size: Annotated[int, Field(ge=1, le=1024)] = 32
+    length_penalty: Annotated[float, Field(ge=0)] = 1.0
+    stop: Literal["likely", "certain"] = "likely"
+    no_repeat_ngram: NonNegativeInt = 4
+    min_length: PositiveInt = 1
+    max_length: PositiveInt | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] = 0.9
+    temperature: Annotated[float, Field(gt=0)] = 1.0
+    seed: Seed = 0
+
+
+class EmoBert(Settings):
+    data: Source = Source()
+    tokenizer: Vocabulary = Vocabulary()
+    model: LabellerModel = LabellerModel()
+    train: Train = Train()
+
+
+class Epitome(Settings):
+    data: Source = Source()
+    tokenizer: Vocabulary = Vocabulary()
+    model: EpitomeModel = EpitomeModel()
+    loss: EpitomeLoss = EpitomeLoss()
+    train: Train = Train(seed=12)
+
+
+class EmoBertStage(EmoBert):
+    trained: str = ""
+    data: Source = Source(source="auto")
+
+
+class EpitomeStage(Epitome):
+    trained: str = ""
+    data: Source = Source(source="auto")
+
+
+class PredictorStage(Settings):
+    init_from: str = ""
+    train: Train = Train()
+
+
+class Run(Settings):
+    """What every config file states."""
+
+    task: Literal["emobert", "epitome", "predictor", "generator"]
+    size: Size
+    precision: Precision = "auto"
+
+
+class EmoBertRun(EmoBert, Run):
+    pass
+
+
+class EpitomeRun(Epitome, Run):
+    pass
+
+
+class PredictorRun(Run):
+    data: Data = Data()
+    tokenizer: Vocabulary = Vocabulary()
+    model: DialogueModel = DialogueModel()
+    train: Train = Train()
+    emobert: EmoBertStage = EmoBertStage()
+    epitome: EpitomeStage = EpitomeStage()
+
+
+class GeneratorRun(PredictorRun):
+    loss: ResponseLoss = ResponseLoss()
+    predictor: PredictorStage = PredictorStage()
+    decoding: Decoding = Decoding()
+
+    @pydantic.model_validator(mode="after")
+    def _responses_fit(self) -> Self:
+        longest = self.decoding.max_length or self.data.response_length
+        if not self.decoding.min_length <= longest <= self.data.response_length:
+            raise ValueError(
+                "decoding.min_length, decoding.max_length and data.response_length must not "
+                "decrease in that order"
+            )
+        return self
+
+
+AnyRun = EmoBertRun | EpitomeRun | PredictorRun | GeneratorRun
+RUNS: dict[str, type[AnyRun]] = {
+    "emobert": EmoBertRun,
+    "epitome": EpitomeRun,
+    "predictor": PredictorRun,
+    "generator": GeneratorRun,
+}
+
+
+def from_config(values: Mapping[str, Any]) -> AnyRun:
+    """Checks a whole config."""
+    task = values.get("task")
+    if task not in RUNS:
+        raise errors.UserError(f"config.task cannot be {task!r}. {errors.suggest(str(task), RUNS)}")
+    return parse(RUNS[task], values, "config.")

@@ -1,0 +1,134 @@
+"""Carries out a plan: tokenises its dialogues once, and trains on them."""
+
+import collections
+import logging
+import pathlib
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from red_jax import (
+    errors,
+    examples,
+    features,
+    parts,
+    pretrained,
+    recipes,
+    records,
+    storage,
+    streams,
+)
+from red_jax.hardware import Hardware
+from red_jax.models.inputs import Params
+from red_jax.stages import cache
+from red_jax.stages.labelling import Dialogues
+from red_jax.stages.plans import Plan
+from red_jax.training import loop
+
+_LOG = logging.getLogger(__name__)
+_CHUNK = 1024
+_SPLITS: tuple[records.Split, ...] = ("train", "validation")
+_EXAMPLES = {
+    "emobert": features.Featuriser.labelled_turns,
+    "epitome": features.Featuriser.rated_pairs,
+    "predictor": features.Featuriser.responses,
+    "generator": features.Featuriser.responses,
+}
+
+
+def tokenise(part: parts.Part, dialogues: Dialogues) -> list[examples.Examples]:
+    """Returns the training and validation examples, mapped from the cache."""
+    make, featuriser = _EXAMPLES[part.spec.kind], part.featuriser(dialogues.rank)
+
+    def build(folder: pathlib.Path) -> None:
+        counts: collections.Counter[str] = collections.Counter()
+
+        def chunks(split: records.Split) -> Iterator[list[examples.Example]]:
+            own = (dialogue for dialogue in dialogues.read() if dialogue.split == split)
+            return (list(make(featuriser, c, counts)) for c in streams.chunks(own, _CHUNK))
+
+        for split in _SPLITS:
+            examples.write(chunks(split), folder / split)
+        storage.write_json(folder / "counts.json", counts)
+
+    inputs = {
+        "dialogues": dialogues.fingerprint,
+        "tokenizer": part.tokenizer.fingerprint,
+        "features": part.spec.features.model_dump(),
+        "examples": make.__name__,
+    }
+    folder = cache.stage("examples", inputs, build, quiet=True)
+    splits = [examples.read(folder / split) for split in _SPLITS]
+    sizes = {f"{split} examples": own.size for split, own in zip(_SPLITS, splits, strict=True)}
+    _LOG.info(
+        "%s: %s",
+        part.spec.kind,
+        streams.describe(sizes | storage.read_json(folder / "counts.json")),
+    )
+    return splits
+
+
+def fit(
+    plan: Plan,
+    dialogues: Dialogues,
+    hardware: Hardware,
+    folder: pathlib.Path,
+    part_folder: pathlib.Path,
+    *,
+    profile: bool = False,
+) -> None:
+    """Trains or resumes in `folder`, and keeps the best part so far in `part_folder`."""
+    kind = plan.part.spec.kind
+    options: dict[str, Any] = {"weights": plan.loss} if plan.loss else {}
+    if kind == "generator":
+        options["chunk"] = hardware.loss_chunk
+    task = plan.part.task(hardware.dtype, **options)
+    training, validation = tokenise(plan.part, dialogues)
+    if training.size == 0:
+        raise errors.UserError(
+            "Every response is over config.data.response_length. Raise it, or set "
+            "config.data.long_responses=cut."
+        )
+    if not task.teaches(training.entries).any():
+        raise errors.UserError(
+            "No training response has a rationale, so with config.loss.floor=0 there is nothing "
+            "to learn. Set config.loss.floor=1, or config.data.relabel=True."
+        )
+    if validation.size == 0:
+        _LOG.warning("%s: no validation examples, so its figures are for training examples.", kind)
+        validation = training
+
+    def initial_params() -> Params:
+        fresh = task.initial_params(plan.train.seed)
+        if plan.start is None:
+            return fresh
+        return pretrained.overlay(fresh, plan.start.read_params(), plan.start.name)
+
+    schedule = recipes.complete(plan.train, plan.recipe, training.size)
+    size = sum(leaf.size for leaf in jax.tree.leaves(task.param_shapes()))
+    _LOG.info(
+        "%s: %.1fM parameters, up to %d updates of %d examples, peak learning rate %g.",
+        *(kind, size / 1e6, schedule.max_steps, schedule.batch_size, schedule.learning_rate),
+    )
+    plan.part.save(part_folder)
+    weights = part_folder / parts.WEIGHTS
+    job = kind, task, initial_params, training, validation, schedule, hardware, folder, weights
+    loop.train(loop.Job(*job, profile))
+
+
+def fit_once(plan: Plan, dialogues: Dialogues, hardware: Hardware) -> pathlib.Path:
+    """Returns the folder of the trained part, which runs with the same plan share."""
+
+    def build(folder: pathlib.Path) -> None:
+        fit(plan, dialogues, hardware, folder, folder / "part")
+
+    inputs = plan.identity() | {
+        "dialogues": dialogues.fingerprint,
+        "dtype": np.dtype(hardware.dtype).name,
+    }
+    folder = cache.stage(plan.part.spec.kind, inputs, build)
+    shutil.rmtree(folder / "checkpoints", ignore_errors=True)  # Only resuming needed them.
+    return folder / "part"

@@ -1,0 +1,75 @@
+"""The labelling stage: fills in what each turn lacks, a shard at a time, so that it can resume."""
+
+import dataclasses
+import functools
+import pathlib
+from collections.abc import Callable, Iterator, Sequence
+
+from red_jax import features, progress, storage, streams
+from red_jax.corpora import jsonl
+from red_jax.hardware import Hardware
+from red_jax.inference import labellers
+from red_jax.inference.network import Network
+from red_jax.records import Dialogue, Empathy
+from red_jax.stages import cache
+from red_jax.stages import corpus as corpus_lib
+
+_SHARD = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialogues:
+    """Dialogues that a network can learn from, and a fingerprint of where they came from."""
+
+    fingerprint: str
+    read: Callable[[], Iterator[Dialogue]]
+    rank: features.Ranker | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Labellers:
+    """The two trained labellers. Each is loaded when first needed, which may be never."""
+
+    folder: pathlib.Path
+    fingerprint: str
+    hardware: Hardware
+
+    @functools.cached_property
+    def _emobert(self) -> labellers.EmoBert:
+        return labellers.EmoBert(Network.load(self.folder / "emobert", self.hardware))
+
+    @functools.cached_property
+    def _epitome(self) -> labellers.Epitome:
+        return labellers.Epitome(Network.load(self.folder / "epitome", self.hardware))
+
+    def classify(self, texts: Sequence[str]) -> list[str]:
+        return self._emobert(texts)
+
+    def rank(self, texts: Sequence[str]) -> list[list[str]]:
+        return self._emobert.rank(texts)
+
+    def judge(self, posts: Sequence[str], responses: Sequence[str]) -> list[Empathy]:
+        return self._epitome(posts, responses)
+
+
+def label(corpus: corpus_lib.Corpus, models: Labellers, *, again: bool) -> Dialogues:
+    def build(folder: pathlib.Path) -> None:
+        loaded = dataclasses.replace(models)  # A copy, so that their weights are freed after.
+        total = corpus.census["dialogues"]
+        done = min(total, _SHARD * len(list(folder.glob("*.jsonl"))))
+        with progress.bar("labelling", done, total, "dialogues") as advance:
+            for number, dialogues in enumerate(streams.chunks(corpus.dialogues(), _SHARD)):
+                shard = folder / f"{number:06}.jsonl"
+                if not shard.exists():
+                    filled = labellers.label(dialogues, loaded.classify, loaded.judge, again=again)
+                    storage.write_text(shard, "".join(jsonl.dumps(d) + "\n" for d in filled))
+                    advance(len(dialogues), "")
+
+    inputs = {"corpus": corpus.fingerprint, "labellers": models.fingerprint, "again": again}
+    folder = cache.stage("labelling", inputs, build)
+
+    def read() -> Iterator[Dialogue]:
+        for shard in sorted(folder.glob("*.jsonl")):
+            yield from jsonl.read(shard)
+
+    return Dialogues(folder.name, read, models.rank)

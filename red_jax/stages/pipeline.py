@@ -1,0 +1,168 @@
+"""Runs every stage that a config needs and that is not already done."""
+
+import dataclasses
+import functools
+import logging
+import pathlib
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from red_jax import hardware as hardware_lib
+from red_jax import parts, saved_model, settings, storage
+from red_jax.corpora import sources
+from red_jax.stages import card, fitting, labelling, plans, workdir
+from red_jax.stages import corpus as corpus_lib
+from red_jax.stages.plans import Plan
+from red_jax.training import loop
+
+_LOG = logging.getLogger(__name__)
+_PUBLIC_SETS = {"emobert": "empathetic_intents", "epitome": "epitome"}
+_DEMONSTRATION = (
+    "The starter corpus is a few hundred invented, model-labelled dialogues, so this model is only "
+    "a demonstration. For real data, add --config.data.source=%s (or a file or folder of your "
+    "own) and a new --workdir."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """A labeller that the config names instead of having it trained."""
+
+    folder: pathlib.Path
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        return parts.fingerprint(self.folder)
+
+    def inputs(self) -> dict[str, str | None]:
+        return {"weights": self._fingerprint}
+
+    identity = inputs
+
+
+def run(config: settings.AnyRun, folder: pathlib.Path, *, profile: bool = False) -> pathlib.Path:
+    """Trains or resumes in a work folder, and returns the saved model's folder."""
+    workdir.check(folder, config)
+    hardware = hardware_lib.detect(config.precision)
+    _LOG.info(
+        "Training the %s at size %s, on %d %s device(s), in %s.",
+        *(config.task, config.size, hardware.devices, jax.default_backend()),
+        np.dtype(hardware.dtype).name,
+    )
+    planned = _plan(config)
+    with workdir.claim(folder, config, {kind: plan.inputs() for kind, plan in planned.items()}):
+        if config.data.source == "starter":
+            _LOG.info(_DEMONSTRATION, _PUBLIC_SETS.get(config.task, "empathetic_dialogues"))
+        best = saved_model.SavedModel(
+            folder / saved_model.BEST, config.model_dump(), tuple(planned)
+        )
+        own = planned[config.task]
+        assert isinstance(own, Plan)
+        dialogues = _earlier_stages(config, planned, own.corpus, hardware, best.folder)
+        best.write_manifest()
+        fitting.fit(own, dialogues, hardware, folder, best.folder / config.task, profile=profile)
+        return _export(best, planned, folder / saved_model.FINAL)
+
+
+def _plan(config: settings.AnyRun) -> dict[str, Plan | Trained]:
+    """Reads every corpus and finds every checkpoint. The config's own task comes last."""
+    prepare: Callable[[settings.Source], corpus_lib.Corpus] = functools.cache(corpus_lib.prepare)
+    corpus = prepare(settings.Source(source=config.data.source, columns=config.data.columns))
+    if not isinstance(config, settings.PredictorRun):
+        return {config.task: plans.labeller(config, config.size, corpus)}
+
+    later: dict[str, Plan | Trained] = {}
+    if config.task == "predictor" or config.model.label_embedding or _takes_level(config.model):
+        later["predictor"] = plans.predictor(config, corpus)
+    if isinstance(config, settings.GeneratorRun):
+        later["generator"] = plans.generator(config, corpus)
+
+    labellers: dict[str, Plan | Trained] = {}
+    for kind, stage in (("emobert", config.emobert), ("epitome", config.epitome)):
+        data = stage.data
+        if data.source == "auto":
+            demonstration = config.size == "tiny" or config.data.source == "starter"
+            data = data.replace(source="starter" if demonstration else _PUBLIC_SETS[kind])
+        if stage.trained:
+            labellers[kind] = Trained(saved_model.find(stage.trained).part(kind))
+        else:
+            labellers[kind] = plans.labeller(stage, config.size, prepare(data))
+    return labellers | later
+
+
+def _takes_level(model: settings.DialogueModel) -> bool:
+    return model.communication_embedding and model.communication_in_decoder
+
+
+def _earlier_stages(
+    config: settings.AnyRun,
+    planned: dict[str, Plan | Trained],
+    corpus: corpus_lib.Corpus,
+    hardware: hardware_lib.Hardware,
+    model_folder: pathlib.Path,
+) -> labelling.Dialogues:
+    """Puts every part but the config's own in the model's folder; returns what that learns from."""
+    if not isinstance(config, settings.PredictorRun):
+        return _as_given(corpus)
+
+    def obtain(kind: str, dialogues: labelling.Dialogues | None = None) -> None:
+        plan = planned[kind]
+        if (model_folder / kind).exists():  # From before an interruption.
+            return
+        if isinstance(plan, Trained):
+            source = plan.folder
+        else:
+            source = fitting.fit_once(plan, dialogues or _as_given(plan.corpus), hardware)
+        parts.copy(source, model_folder / kind)
+
+    identities: list[Any] = [np.dtype(hardware.dtype).name]
+    for kind in _PUBLIC_SETS:
+        obtain(kind)
+        identities.append(planned[kind].identity())
+    models = labelling.Labellers(model_folder, storage.fingerprint(identities), hardware)
+    dialogues = labelling.label(corpus, models, again=config.data.relabel)
+    if "predictor" in planned and config.task != "predictor":
+        obtain("predictor", dialogues)
+    return dialogues
+
+
+def _as_given(corpus: corpus_lib.Corpus) -> labelling.Dialogues:
+    return labelling.Dialogues(corpus.fingerprint, corpus.dialogues)
+
+
+def _export(
+    best: saved_model.SavedModel, planned: dict[str, Plan | Trained], target: pathlib.Path
+) -> pathlib.Path:
+    """Copies the best model, with its card. An older one stays until the new one is whole."""
+    new, old = (target.with_name(f".{target.name}.{age}") for age in ("new", "old"))
+    for leftover in (new, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    for kind in best.parts:
+        parts.copy(best.part(kind), new / kind)
+        report = parts.read_report(new / kind)
+        _LOG.info(
+            "%s: kept step %d, validation %s",
+            kind,
+            report["step"],
+            loop.describe(report["validation"]),
+        )
+    saved = dataclasses.replace(best, folder=new)
+    saved.write_manifest()
+    origins = {kind: _origin(plan) for kind, plan in planned.items()}
+    storage.write_text(new / saved_model.CARD, card.write(saved, origins))
+    if target.exists():
+        target.rename(old)
+    new.rename(target)
+    shutil.rmtree(old, ignore_errors=True)
+    return target
+
+
+def _origin(plan: Plan | Trained) -> str:
+    if isinstance(plan, Trained):
+        return "taken from another saved model; see that model's card."
+    start = f"`{plan.start.name}`" if plan.start else "scratch"
+    return f"started from {start}, and trained on {sources.licence(plan.corpus.source)}"

@@ -1,0 +1,57 @@
+"""Training the generator to write each listener turn (paper, section 4)."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from red_jax import losses, settings
+from red_jax.models import generator
+from red_jax.models.inputs import Batch, Params
+from red_jax.tasks import base
+
+
+@dataclasses.dataclass(frozen=True)
+class GeneratorTask(base.Task):
+    module: generator.Generator
+    start: int
+    end: int
+    weights: settings.ResponseLoss = dataclasses.field(default_factory=settings.ResponseLoss)
+    chunk: int = 128
+    reads_response = True
+
+    def inputs(self, batch: Batch) -> tuple[object, ...]:
+        """The decoder reads each response one token late, after the start token."""
+        response = batch.response
+        late_BT = jnp.where(response.position == 0, self.start, jnp.roll(response.id, 1, axis=1))
+        return batch.context, response._replace(id=late_BT)
+
+    def loss(self, params: Params, batch: Batch, key: jax.Array) -> jax.Array:
+        weights_N = losses.token_weights(batch, self.end, self.weights).ravel()
+        return losses.weighted_nll(*self._predictions(params, batch, key), weights_N, self.chunk)
+
+    def measure(self, params: Params, batch: Batch) -> base.Sums:
+        weights_N = losses.token_weights(batch, self.end, self.weights).ravel()
+        real_N = batch.response.slot.ravel() > 0
+        nll_N = losses.token_nll(*self._predictions(params, batch, None), real_N, self.chunk)
+        return {"loss": jnp.sum(nll_N * weights_N), "nll": nll_N.sum(), "tokens": real_N.sum()}
+
+    def summary(self, sums: dict[str, np.ndarray], count: int) -> dict[str, float]:
+        return {
+            "loss": float(sums["loss"] / count),
+            "perplexity_given_labels": float(np.exp(sums["nll"] / sums["tokens"])),
+        }
+
+    def teaches(self, entries: np.ndarray) -> np.ndarray:
+        if self.weights.token_weights == "rationale" and self.weights.floor == 0:
+            return entries["has_rationale"].any(axis=1)
+        return super().teaches(entries)
+
+    def _predictions(
+        self, params: Params, batch: Batch, key: jax.Array | None
+    ) -> tuple[jax.Array, generator.Output, jax.Array]:
+        x_BTD, output = self.apply(params, batch, key)
+        if x_BTD.dtype != jnp.float32:  # The cast copies the table anyway, and 50,265 is odd.
+            output = output.padded()
+        return x_BTD.reshape(-1, x_BTD.shape[-1]), output, batch.response.id.ravel()

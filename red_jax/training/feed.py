@@ -1,0 +1,99 @@
+"""Chooses and packs each update's examples. They follow from the seed and the step alone."""
+
+import collections
+import concurrent.futures
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from red_jax import hardware as hardware_lib
+from red_jax import packing, recipes
+from red_jax.examples import Examples
+from red_jax.models.inputs import Array, Batch
+from red_jax.tasks import base
+
+_PREFETCH = 2
+_SAMPLED_UPDATES = 32
+_OVERHEAD_TOKENS = 100  # Starting a microbatch costs about as much as this many tokens.
+
+
+class Update(NamedTuple):
+    """Room for the most microbatches that an update can need, and how many this one uses."""
+
+    microbatches: Batch  # Each array has the microbatches along a new first axis.
+    count: Array
+
+
+class Feed:
+    def __init__(
+        self,
+        task: base.Task,
+        examples: Examples,
+        schedule: recipes.Schedule,
+        hardware: hardware_lib.Hardware,
+    ) -> None:
+        self._task, self._examples, self._hardware = task, examples, hardware
+        self._batch_size, self._seed = schedule.batch_size, schedule.seed
+        self._order = functools.lru_cache(maxsize=2)(self._shuffle)
+        self.layout = packing.balanced_layout(
+            examples.entries, with_response=task.reads_response, align=hardware.align
+        )
+        rows = schedule.microbatch_rows or self._cheapest_rows()
+        self.layout = self.layout._replace(rows=rows * hardware.devices)
+
+    def chosen(self, step: int) -> np.ndarray:
+        """Returns the examples of an update: the next `batch_size` of one shuffle after another."""
+        size = self._examples.size
+        start, end = step * self._batch_size, (step + 1) * self._batch_size
+        return np.concatenate([
+            self._order(epoch)[max(start - epoch * size, 0) : end - epoch * size]
+            for epoch in range(start // size, (end - 1) // size + 1)
+        ])  # fmt: skip
+
+    def update(self, step: int) -> Update:
+        """Returns the update that follows `step` earlier ones, on the host."""
+        chosen, placement = self._place(step)
+        rows = self.layout.rows
+        capacity = packing.round_up(self._batch_size, rows)
+        batch = packing.fill(self._examples, chosen, placement, self.layout, capacity)
+        stacked = jax.tree.map(lambda x: x.reshape(capacity // rows, rows, *x.shape[1:]), batch)
+        return Update(stacked, np.int32(-(-placement.rows // rows)))
+
+    def updates(self, steps: range) -> Iterator[Update]:
+        """Yields the steps' updates on the devices, prepared while the ones before them run."""
+        shardings = Update(
+            self._hardware.sharding(None, hardware_lib.DATA), self._hardware.sharding()
+        )
+
+        def prepare(step: int) -> Update:
+            return jax.device_put(self.update(step), shardings)
+
+        with concurrent.futures.ThreadPoolExecutor(1) as worker:
+            waiting: collections.deque[concurrent.futures.Future[Update]] = collections.deque()
+            for step in steps:
+                waiting.append(worker.submit(prepare, step))
+                if len(waiting) > _PREFETCH:
+                    yield waiting.popleft().result()
+            yield from (future.result() for future in waiting)
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        return np.random.default_rng([self._seed, epoch]).permutation(self._examples.size)
+
+    def _place(self, step: int) -> tuple[np.ndarray, packing.Placement]:
+        chosen = self.chosen(step)
+        chosen = chosen[self._task.teaches(self._examples.entries[chosen])]
+        return chosen, packing.place(self._examples.entries[chosen], self.layout)
+
+    def _cheapest_rows(self) -> int:
+        """Returns the rows for each device that waste the least on a partly filled microbatch."""
+        needed_U = np.array([self._place(step)[1].rows for step in range(_SAMPLED_UPDATES)])
+        row_tokens = self.layout.context + self.layout.response
+        sizes = self._task.module.architecture
+        budget = self._hardware.microbatch_tokens * min(1, 300 / sizes.width)
+        rows_R = np.arange(1, max(int(budget // row_tokens), 1) + 1)
+        microbatches_UR = np.ceil(needed_U[:, None] / (rows_R * self._hardware.devices))
+        cost_R = microbatches_UR.sum(axis=0) * (rows_R * row_tokens + _OVERHEAD_TOKENS)
+        return int(rows_R[cost_R.argmin()])
