@@ -6,7 +6,7 @@ import os
 import pathlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import NoReturn, TextIO
+from typing import Any, NoReturn, TextIO
 
 from absl import app, flags
 
@@ -28,6 +28,13 @@ def run(main: Callable[[Sequence[str]], None], *, takes_other_flags: bool = Fals
     logger.addHandler(_StderrHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False
+
+    def report_unraisable(problem: Any) -> None:
+        # Orbax's other reads outlive a failed one, which has had its own message.
+        if str(problem.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(problem)
+
+    sys.unraisablehook = report_unraisable
 
     def parse_flags(argv: list[str]) -> list[str]:
         try:
@@ -52,7 +59,7 @@ def run(main: Callable[[Sequence[str]], None], *, takes_other_flags: bool = Fals
 
 
 def refuse_words(words: Sequence[str]) -> None:
-    """Stops a command that takes only flags, since a stray word is usually a lost quotation mark."""
+    """Stops a command that takes only flags: a stray word is usually a lost quotation mark."""
     if words:
         raise errors.UserError(
             f"Unexpected argument {words[0]!r}. Write flags as --name=value, and quote any text."

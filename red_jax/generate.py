@@ -4,6 +4,7 @@ python -m red_jax.generate --model=runs/epimeed_plus/model --text='My cat died t
 """
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 
 from absl import flags
@@ -19,6 +20,7 @@ _COLUMNS = flags.DEFINE_list("columns", [], streams.COLUMNS_HELP)
 _OUTPUT = flags.DEFINE_string("output", None, "A file to write instead of standard output.")
 _INTENT = flags.DEFINE_string("intent", None, "One of the 41 labels. By default, predicted.")
 _LEVEL = flags.DEFINE_integer("empathy_level", None, "From 0 to 6. By default, predicted.")
+_RAW = flags.DEFINE_bool("raw", False, "Asks for unscreened replies, and so gets no warning.")
 _DECODING = [
     flags.DEFINE_enum("method", None, ["beam", "sample"], "How to decode. By default, beam."),
     flags.DEFINE_integer("beam_size", None, "The beam's width. By default, the model's: 32."),
@@ -37,8 +39,6 @@ def main(words: Sequence[str]) -> None:
     if _INTENT.value is not None:
         labels.index(_INTENT.value)
     decoding = {flag.name: flag.value for flag in _DECODING if flag.value is not None}
-    if decoding.keys() & {"top_p", "temperature"}:
-        decoding.setdefault("method", "sample")
     if _INPUT.value is None:
         source = streams.Checked.of([jsonl.from_json({"turns": [_TEXT.value]}, "1")])
     else:
@@ -48,6 +48,10 @@ def main(words: Sequence[str]) -> None:
 
     hardware.prepare_process()
     model = red_jax.load(_MODEL.value)
+    if not _RAW.value:
+        logging.getLogger("red_jax").warning(
+            "These replies are not screened for harm, and are for research only."
+        )
     with cli.output(_OUTPUT.value) as output:
         for dialogues in source.chunks("generate", _CHUNK):
             replies = model.replies(

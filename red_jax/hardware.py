@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import platform
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jax.typing import DTypeLike
 
-from red_jax import paths, settings
+from red_jax import errors, paths, settings
 
 DATA = "data"
 
@@ -40,14 +41,20 @@ class Hardware:
 
     def over_rows(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         """Compiles `function(params, rows)` to run on each device's share of the rows."""
-        specs = {"in_specs": (P(), P(DATA)), "out_specs": P(DATA)}
-        return jax.jit(jax.shard_map(function, mesh=self.mesh, check_vma=False, **specs))
+        sharded = jax.shard_map(
+            function, mesh=self.mesh, in_specs=(P(), P(DATA)), out_specs=P(DATA), check_vma=False
+        )
+        return jax.jit(sharded)
 
 
 def detect(
     precision: settings.Precision = "auto", devices: Sequence[jax.Device] | None = None
 ) -> Hardware:
     """Describes the given devices, or all of them."""
+    if precision not in (choices := typing.get_args(settings.Precision)):
+        raise errors.UserError(
+            f"Unknown precision {precision!r}. Choose from: {', '.join(choices)}."
+        )
     devices = devices or jax.devices()
     # Explicit axes, the default, break Linen's `Embed`.
     mesh = jax.make_mesh((len(devices),), (DATA,), (AxisType.Auto,), devices=devices)

@@ -1,7 +1,7 @@
 """The batch and schedule that each task gets, where its config leaves them unset."""
 
 import math
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from red_jax import settings
 
@@ -13,27 +13,32 @@ class Recipe(NamedTuple):
     min_steps: int = 0  # A small corpus gets more epochs, until there are this many updates.
     warmup: float = 0.1
     final_rate: float = 0.1
+    keep: Literal["best", "last"] = "best"
     patience: int = 3
     validation_examples: int = 0
+    checkpoint_every: int = 100
 
 
-# "starter" stands in for "paper" and "cpu" on the starter corpus.
+_CONSTANT_RATE: dict[str, Any] = {"warmup": 0.0, "final_rate": 1.0, "checkpoint_every": 1000}
+# "starter" stands in for "paper" and "cpu" on the starter corpus. It is too small to generalise
+# from: the lowest validation loss comes before the generator writes whole, varied sentences. So
+# that generator keeps its last weights, and mostly recombines what it has seen.
 _RECIPES = {
-    ("emobert", "paper"): Recipe(32, 2e-5, epochs=5, final_rate=0.0),
+    ("emobert", "paper"): Recipe(32, 2e-5, epochs=5, checkpoint_every=1000),
     ("emobert", "cpu"): Recipe(32, 2e-4, epochs=1, min_steps=300),
-    ("emobert", "starter"): Recipe(32, 2e-4, epochs=3),
-    ("emobert", "tiny"): Recipe(32, 5e-3, epochs=6),
-    ("epitome", "paper"): Recipe(32, 2e-5, epochs=4, warmup=0.0, final_rate=0.0),
+    ("emobert", "starter"): Recipe(16, 3e-4, epochs=2),
+    ("emobert", "tiny"): Recipe(32, 2e-3, epochs=6),
+    ("epitome", "paper"): Recipe(32, 2e-5, epochs=4, warmup=0.0, checkpoint_every=1000),
     ("epitome", "cpu"): Recipe(16, 1e-4, epochs=3),
-    ("epitome", "starter"): Recipe(16, 2e-4, epochs=3),
-    ("epitome", "tiny"): Recipe(16, 5e-3, epochs=6),
-    ("predictor", "paper"): Recipe(256, 5e-5, epochs=10, warmup=0.0, final_rate=1.0),
+    ("epitome", "starter"): Recipe(16, 3e-4, epochs=2),
+    ("epitome", "tiny"): Recipe(16, 5e-3, epochs=5),
+    ("predictor", "paper"): Recipe(256, 5e-5, epochs=10, **_CONSTANT_RATE),
     ("predictor", "cpu"): Recipe(64, 3e-4, epochs=1, min_steps=300, validation_examples=2000),
     ("predictor", "starter"): Recipe(16, 2e-4, epochs=4),
-    ("predictor", "tiny"): Recipe(32, 3e-3, epochs=1, min_steps=80, validation_examples=1000),
-    ("generator", "paper"): Recipe(512, 5e-5, epochs=50, warmup=0.0, final_rate=1.0),
+    ("predictor", "tiny"): Recipe(32, 2e-3, epochs=1, min_steps=100, validation_examples=1000),
+    ("generator", "paper"): Recipe(512, 5e-5, epochs=50, **_CONSTANT_RATE),
     ("generator", "cpu"): Recipe(64, 7e-4, epochs=1, min_steps=600, validation_examples=2000),
-    ("generator", "starter"): Recipe(16, 7e-4, epochs=10),
+    ("generator", "starter"): Recipe(16, 6e-4, epochs=14),
     ("generator", "tiny"): Recipe(32, 5e-3, epochs=1, min_steps=400, validation_examples=1000),
 }
 _MOST_STEPS_BETWEEN_VALIDATIONS = 500
@@ -47,7 +52,9 @@ class Schedule(settings.Train):
     epochs: int
     warmup: float
     final_rate: float
+    keep: Literal["best", "last"]
     patience: int
+    checkpoint_every: int
     validate_every: int
     validation_examples: int
     max_steps: int
@@ -56,7 +63,8 @@ class Schedule(settings.Train):
 
 def choose(task: str, size: str, source: str) -> Recipe:
     """Returns the recipe for a task at a size, on a source."""
-    return _RECIPES[task, "starter" if source == "starter" and size != "tiny" else size]
+    recipe = _RECIPES[task, "starter" if source == "starter" and size != "tiny" else size]
+    return recipe._replace(keep="last") if (task, source) == ("generator", "starter") else recipe
 
 
 def complete(train: settings.Train, recipe: Recipe, examples: int) -> Schedule:

@@ -84,9 +84,11 @@ class Train(Settings):
     epochs: PositiveInt | None = None
     warmup: Fraction | None = None
     final_rate: Annotated[float, Field(ge=0, le=1)] | None = None
+    keep: Literal["best", "last"] | None = None
     patience: NonNegativeInt | None = None
     validate_every: PositiveInt | None = None
     validation_examples: NonNegativeInt | None = None
+    checkpoint_every: PositiveInt | None = None
     max_steps: PositiveInt | None = None
     schedule_steps: PositiveInt | None = None
     beta1: Fraction = 0.9
@@ -95,7 +97,6 @@ class Train(Settings):
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     clip_norm: Annotated[float, Field(ge=0)] = 1.0
     microbatch_rows: PositiveInt | None = None
-    checkpoint_every: PositiveInt = 100
     log_every: PositiveInt = 10
     seed: Seed = 0
 

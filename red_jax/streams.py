@@ -38,18 +38,25 @@ class Checked:
 
 def check(source: str, columns: Sequence[str], *, to_answer: bool = False) -> Checked:
     """Reads the source through, so that a bad last line costs no work and no partial output."""
-    headings = {key: heading for key, _, heading in (pair.partition("=") for pair in columns)}
-    if not all(headings.values()):
-        raise errors.UserError("Write --columns as KEY=HEADING pairs, such as prompt=Question.")
+    named = headings(columns)
     counts: collections.Counter[str] = collections.Counter()
     size = 0
-    for dialogue in sources.read(source, headings, counts):
+    for dialogue in sources.read(source, named, counts):
         size += 1
         if to_answer:
             records.up_to_speaker(dialogue)
     if any(counts.values()):
         _LOG.info("%s: %s", source, describe(counts))
-    return Checked(size, lambda: sources.read(source, headings))
+    return Checked(size, lambda: sources.read(source, named))
+
+
+def headings(pairs: Sequence[str]) -> dict[str, str]:
+    """Reads the --columns flag."""
+    if not all("=" in pair for pair in pairs):
+        raise errors.UserError(
+            "Write --columns as KEY=HEADING, as in --columns=text=Body,role=Who."
+        )
+    return dict(pair.split("=", 1) for pair in pairs)
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:

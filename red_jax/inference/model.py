@@ -67,6 +67,8 @@ class Model:
         """Does what `reply` does for many conversations, in batches."""
         generator = self._network("generator")
         switches = generator.part.spec.architecture
+        if decoding.keys() & {"top_p", "temperature"}:
+            decoding.setdefault("method", "sample")
         how = settings.parse(settings.Decoding, self._saved.config["decoding"] | decoding)
         self._check_controls(intent, empathy_level)
         dialogues = self._labelled_contexts(_dialogues(conversations))
@@ -181,9 +183,4 @@ def _dialogue(conversation: Conversation, default_id: str) -> Dialogue:
     if isinstance(conversation, Mapping):
         return jsonl.from_json(conversation, default_id)
     turns = list(conversation) if isinstance(conversation, list | tuple) else [conversation]
-    # A corpus may skip an empty turn. Here that would answer some other turn than the caller's.
-    last = turns[-1] if turns else ""
-    words = last.get("text", last.get("content")) if isinstance(last, Mapping) else last
-    if isinstance(words, str) and not words.strip():
-        raise errors.UserError("The prompt is empty. Give some text to answer.")
     return jsonl.from_json({"turns": turns}, default_id)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import logging
 import math
 import pathlib
@@ -47,8 +46,13 @@ def train(job: Job) -> None:
         best = stack.enter_context(contextlib.closing(_Best(job)))
         state = _restore_or_start(job, latest)
         start = int(state.step)
-        if start >= job.schedule.max_steps or best.out_of_patience(start):
+        if start and best.facts is None:  # Someone has deleted them.
+            best.challenge(start, state.params)
+        if start >= job.schedule.max_steps:
             _LOG.info("%s: already trained, to step %d.", job.name, start)
+            return
+        if best.out_of_patience(start):
+            _LOG.info("%s: stopped early at step %d; more patience would go on.", job.name, start)
             return
         if start:
             _LOG.info("%s: resuming from step %d.", job.name, start)
@@ -75,15 +79,17 @@ class _Best:
         """Validates the weights, keeps them if they are the best yet, and returns their figures."""
         summary, cost = self._validate(params), self._job.task.cost
         _require_finite(self._job, step, {"validation loss": summary["loss"]})
-        # A run that was killed may have left best weights from beyond its last checkpoint.
-        better = self.facts is None or (
-            step > self.facts["step"] and cost(summary) < cost(self.facts["validation"])
+        kept = self.facts
+        # A run that was killed may have left weights from beyond its last checkpoint.
+        better = kept is None or (
+            step > kept["step"]
+            and (self._job.schedule.keep == "last" or cost(summary) < cost(kept["validation"]))
         )
         if better:
             self.facts = {"step": step, "validation": summary}
             self._shelf.save(step, params, self.facts)
             self._shelf.wait()  # No checkpoint may get ahead of the state that it implies.
-        note = " (best so far)" if better else ""
+        note = " (kept)" if better else ""
         _LOG.info("%s: step %d, validation %s%s", self._job.name, step, describe(summary), note)
         return summary
 
@@ -99,7 +105,9 @@ class _Best:
 
 
 def _restore_or_start(job: Job, latest: checkpoints.Shelf) -> step_lib.State:
-    start = functools.partial(step_lib.initial_state, job.task, job.schedule)
+    def start(params: Params) -> step_lib.State:
+        return step_lib.initial_state(job.task, job.schedule, params)
+
     everywhere = job.hardware.sharding()
     target = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=everywhere),

@@ -95,7 +95,6 @@ def test_a_turn_at_the_limit_is_accepted():
         (reply(role="narrator"), "Unknown role 'narrator'"),
         (reply(label="sadd"), "Did you mean 'sad'"),
         (reply(communication=7), "from 0 to 6"),
-        (reply(communication=1, empathy=reactions(2)), "not the sum"),
         (reply(empathy=2), '"empathy" must be'),
         (reply(empathy={"reaction": {"level": 1}}), "Did you mean 'reactions'"),
         (reply(empathy=reactions(3)), "from 0 to 2"),

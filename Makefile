@@ -1,0 +1,35 @@
+# Each target first sets up what it needs in $(VENV). ARGS passes flags on:
+#   make train ARGS='--config.data.source=chats.csv --workdir=runs/chats'
+PYTHON ?= python3
+VENV ?= .venv
+CONFIG ?= configs/epimeed_plus.py
+BIN := $(VENV)/bin
+
+.PHONY: train install test lint parity bench
+
+train: install
+	$(BIN)/python -m red_jax.train --config=$(CONFIG) $(ARGS)
+
+install: $(VENV)/.has-dev
+
+test: install
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+parity: install $(VENV)/.has-parity
+	$(BIN)/python -m pytest -m parity tests/parity $(ARGS)
+
+bench: install $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: setup.py constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@

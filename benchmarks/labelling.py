@@ -1,0 +1,86 @@
+"""EPITOME labelling with roberta-base: ours against three separate PyTorch bi-encoders."""
+
+import copy
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from benchmarks import pytorch, timing
+from red_jax import config_flags, labels, pretrained, settings, streams
+from red_jax.examples import Example
+from red_jax.hardware import Hardware
+from red_jax.inference import labellers
+from red_jax.inference.network import Network
+from red_jax.stages import corpus, plans
+
+_PAIRS = 2048 if pytorch.ON_GPU else 64
+_PEER_BATCH = 128 if pytorch.ON_GPU else 8  # On a CPU, larger batches only add padding.
+
+
+def contest(hardware: Hardware) -> timing.Contest:
+    config = config_flags.load(*config_flags.locate("configs/epitome.py:paper"), [])
+    assert isinstance(config, settings.EpitomeRun)
+    prepared = corpus.prepare(settings.Source(source="epitome"))
+    plan = plans.labeller(config, "paper", prepared)
+    assert plan.start is not None
+    pairs = [d.turns for d in itertools.islice(prepared.dialogues(), _PAIRS)]
+    posts, responses = ([turns[side].text for turns in pairs] for side in (0, 1))
+
+    fresh = plan.part.task().initial_params(0)
+    params = pretrained.overlay(fresh, plan.start.read_params(), plan.start.name)
+    ours = labellers.Epitome(Network(plan.part, hardware.replicate(params), hardware))
+
+    # The peer is handed the same windows, already tokenised, and makes no spans.
+    windows = plan.part.featuriser().windows(responses, posts)
+    tokens = sum({window.owner: len(window.example.context) for window in windows}.values())
+    tokens += len(labels.MECHANISMS) * sum(len(window.example.response) for window in windows)
+    sides = {
+        timing.OURS: lambda: ours(posts, responses),
+        "pytorch": _peer(plan.start.name, [window.example for window in windows]),
+    }
+    flops = tokens * timing.encoder_flops(plan.part.spec.architecture)
+    return timing.Contest("label", "pairs", len(pairs), flops, sides)
+
+
+class BiEncoder(torch.nn.Module):
+    """One mechanism's model, as the thesis describes it (3.2.1)."""
+
+    def __init__(self, encoder: Any) -> None:
+        super().__init__()
+        self.speaker, self.listener = copy.deepcopy(encoder), copy.deepcopy(encoder)
+        self.level = torch.nn.Linear(encoder.config.hidden_size, labels.MAX_LEVEL + 1)
+        self.rationale = torch.nn.Linear(encoder.config.hidden_size, 1)
+
+    def forward(self, post: Any, response: Any) -> tuple[Any, Any]:
+        visible = post != pytorch.PAD
+        post = self.speaker(post, attention_mask=visible)[0]
+        x = self.listener(response, attention_mask=response != pytorch.PAD)[0]
+        x = x + torch.nn.functional.scaled_dot_product_attention(x, post, post, visible[:, None])
+        return self.level(x[:, 0]).argmax(-1), self.rationale(x) > 0
+
+
+def _peer(name: str, windows: Sequence[Example]) -> Callable[[], None]:
+    encoder = transformers.AutoModel.from_pretrained(name, add_pooling_layer=False)
+    models = [
+        pytorch.compiled(BiEncoder(encoder).to(pytorch.DEVICE).eval()) for _ in labels.MECHANISMS
+    ]
+    order = np.argsort([len(window.context) + len(window.response) for window in windows])
+    batches = [
+        [
+            pytorch.padded([windows[index][side]["id"].tolist() for index in batch])
+            for side in (0, 1)
+        ]
+        for batch in streams.chunks(order, _PEER_BATCH)
+    ]
+
+    def run() -> None:
+        with torch.inference_mode(), pytorch.precision():
+            for model, batch in itertools.product(models, batches):
+                model(*batch)
+        pytorch.finish()
+
+    return run

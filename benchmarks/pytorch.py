@@ -1,0 +1,56 @@
+"""What the PyTorch peers share: the device, the precision, and BART at our shape."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import transformers
+
+from red_jax.models.architecture import Architecture
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = "cuda" if ON_GPU else "cpu"
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+PAD = 1
+
+
+def bart(sizes: Architecture) -> Any:
+    torch.manual_seed(0)
+    config = transformers.BartConfig(
+        vocab_size=sizes.vocabulary,
+        d_model=sizes.width,
+        encoder_layers=sizes.layers,
+        decoder_layers=sizes.decoder_layers,
+        encoder_attention_heads=sizes.heads,
+        decoder_attention_heads=sizes.heads,
+        encoder_ffn_dim=sizes.hidden,
+        decoder_ffn_dim=sizes.hidden,
+        max_position_embeddings=sizes.positions,
+        dropout=sizes.dropout,
+        attention_dropout=sizes.attention_dropout,
+        activation_dropout=0.0,
+        decoder_start_token_id=0,
+        forced_eos_token_id=None,
+        normalize_before=False,  # CTranslate2's converter reads it.
+    )
+    return transformers.BartForConditionalGeneration(config).to(DEVICE)
+
+
+def compiled(module: Any) -> Any:
+    return torch.compile(module, dynamic=True) if ON_GPU else module
+
+
+def precision() -> contextlib.AbstractContextManager[object]:
+    return torch.autocast("cuda", torch.bfloat16) if ON_GPU else contextlib.nullcontext()
+
+
+def padded(rows: Sequence[Sequence[int]], value: int = PAD) -> Any:
+    width = max(map(len, rows))
+    return torch.tensor([[*row, *[value] * (width - len(row))] for row in rows], device=DEVICE)
+
+
+def finish() -> None:
+    if ON_GPU:
+        torch.cuda.synchronize()

@@ -1,0 +1,82 @@
+"""Runs us and each peer in turn on the same work, and writes runs/bench.json."""
+
+import importlib.metadata
+import os
+import pathlib
+import platform
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from absl import flags
+
+from benchmarks import labelling, pytorch, search, timing, training
+from red_jax import cli, hardware, storage
+
+_WORK = ["train", "beam", "label"]
+_ONLY = flags.DEFINE_multi_enum("only", _WORK, _WORK, "The work to measure.")
+_ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed rounds, after one to warm up.", lower_bound=1)
+_OUTPUT = flags.DEFINE_string("output", "runs/bench.json", "The file to write.")
+_BEAM = [f"beam_batch_{size}" for size in search.BATCH_SIZES]
+_RATIOS = {
+    "train": ("transformers", ["train"]),
+    "beam_transformers": ("transformers", _BEAM),
+    "beam_ctranslate2": ("ctranslate2", _BEAM),
+    "label": ("pytorch", ["label"]),
+}
+
+
+def main(words: Sequence[str]) -> None:
+    cli.refuse_words(words)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peers share the GPU.
+    hardware.prepare_process()  # Its allocator settings apply to the peers too.
+    torch.set_num_threads(pytorch.THREADS)
+    machine = hardware.detect(devices=jax.devices()[:1])
+    rate = timing.matrix_rate(machine.dtype)
+    print(f"Matrix rate: {rate / 1e9:,.0f} GFLOP/s\n", flush=True)
+
+    results = {}
+    for contest in _contests(machine):
+        results[contest.name] = sides = timing.measure(contest, _ROUNDS.value, rate)
+        for name, side in sides.items():
+            print(
+                f"{contest.name:13} {name:17} {side['median']:8.2f} {side['unit']:11}"
+                f"({side['lowest']:.2f} to {side['highest']:.2f}), "
+                f"{side['share_of_limit']:.0%} of the limit, we are {side['ratio']:.2f} times this",
+                flush=True,
+            )
+    ratios = {
+        key: min(results[name][peer]["ratio"] for name in names)
+        for key, (peer, names) in _RATIOS.items()
+        if names[0] in results
+    }
+    print("\nRatios:", ", ".join(f"{key} {ratio:.2f}" for key, ratio in ratios.items()))
+    report = {"ratios": ratios, "results": results, "machine": _describe(machine, rate)}
+    storage.write_json(pathlib.Path(_OUTPUT.value), report)
+
+
+def _contests(machine: hardware.Hardware) -> Iterator[timing.Contest]:
+    if "train" in _ONLY.value:
+        yield training.contest(machine)
+    if "beam" in _ONLY.value:
+        yield from search.contests(machine)
+    if "label" in _ONLY.value:
+        yield labelling.contest(machine)
+
+
+def _describe(machine: hardware.Hardware, rate: float) -> dict[str, Any]:
+    packages = ("jax", "torch", "transformers", "ctranslate2")
+    return {
+        "platform": platform.platform(),
+        "device": jax.devices()[0].device_kind,
+        "threads": pytorch.THREADS,
+        "dtype": np.dtype(machine.dtype).name,
+        "matrix_gflops": rate / 1e9,
+        "versions": {name: importlib.metadata.version(name) for name in packages},
+    }
+
+
+if __name__ == "__main__":
+    cli.run(main)

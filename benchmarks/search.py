@@ -1,0 +1,111 @@
+"""Beam search: ours against Transformers and CTranslate2, all with the same random weights."""
+
+import functools
+import pathlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import ctranslate2
+import numpy as np
+import torch
+import transformers
+
+from benchmarks import pytorch, timing, workload
+from red_jax import parts, pretrained, settings, streams
+from red_jax.examples import Example
+from red_jax.hardware import Hardware
+from red_jax.inference.network import Network
+from red_jax.inference.writer import Writer
+
+BATCH_SIZES = (1, 8)
+_PROMPTS, _BEAMS, _NGRAM, _TOKENS = 8, 32, 4, 20
+_DECODING = settings.Decoding(
+    beam_size=_BEAMS, no_repeat_ngram=_NGRAM, min_length=_TOKENS, max_length=_TOKENS
+)
+
+Search = Callable[[Sequence[np.ndarray]], object]
+
+
+def contests(hardware: Hardware) -> Iterator[timing.Contest]:
+    plan, examples = workload.epimeed()
+    entries = examples.entries[np.random.default_rng(0).permutation(examples.size)[:_PROMPTS]]
+    contexts = [examples.tokens[entry["start"] :][: entry["context_length"]] for entry in entries]
+    sizes = plan.part.spec.architecture
+    model = pytorch.bart(sizes).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(settings.Vocabulary().name)
+    with tempfile.TemporaryDirectory() as name:
+        folder = pathlib.Path(name)
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        ctranslate2.converters.TransformersConverter(name).convert(str(folder / "converted"))
+        searches = {
+            timing.OURS: _ours(plan.part, folder, hardware),
+            "transformers": _transformers(model),
+            "ctranslate2": _ctranslate2(
+                folder, tokenizer, "bfloat16" if pytorch.ON_GPU else "float32"
+            ),
+            "ctranslate2_int8": _ctranslate2(folder, tokenizer, "int8"),
+        }
+
+    def run(search: Search, size: int) -> None:
+        for batch in streams.chunks(contexts, size):
+            search(batch)
+
+    # At the first step a prompt has only one beam.
+    rows = _PROMPTS * (1 + _BEAMS * (_TOKENS - 1))
+    flops = timing.generator_flops(sizes, sum(map(len, contexts)), rows)
+    for size in BATCH_SIZES:
+        sides = {name: functools.partial(run, search, size) for name, search in searches.items()}
+        yield timing.Contest(f"beam_batch_{size}", "prompts", _PROMPTS, flops, sides)
+
+
+def _ours(part: parts.Part, folder: pathlib.Path, hardware: Hardware) -> Search:
+    weights = pretrained.read_weights([folder / "model.safetensors"], "bart")
+    params = pretrained.overlay(part.task().initial_params(0), weights, "BART")
+    writer = Writer(Network(part, hardware.replicate(params), hardware))
+    return lambda contexts: writer.write([Example(context) for context in contexts], _DECODING)
+
+
+def _transformers(model: Any) -> Search:
+    how = transformers.GenerationConfig(
+        num_beams=_BEAMS,
+        no_repeat_ngram_size=_NGRAM,
+        min_new_tokens=_TOKENS,
+        max_new_tokens=_TOKENS,
+        decoder_start_token_id=0,
+        eos_token_id=2,
+        pad_token_id=pytorch.PAD,
+    )
+    model.forward = pytorch.compiled(model.forward)
+
+    def search(contexts: Sequence[np.ndarray]) -> object:
+        ids = pytorch.padded([context["id"].tolist() for context in contexts])
+        with torch.inference_mode(), pytorch.precision():
+            found = model.generate(ids, attention_mask=ids != pytorch.PAD, generation_config=how)
+        assert found.shape[1] == 1 + _TOKENS
+        return found.tolist()
+
+    return search
+
+
+def _ctranslate2(folder: pathlib.Path, tokenizer: Any, compute_type: str) -> Search:
+    translator = ctranslate2.Translator(
+        str(folder / "converted"),
+        pytorch.DEVICE,
+        compute_type=compute_type,
+        intra_threads=pytorch.THREADS,
+    )
+
+    def search(contexts: Sequence[np.ndarray]) -> object:
+        found = translator.translate_batch(
+            [tokenizer.convert_ids_to_tokens(context["id"].tolist()) for context in contexts],
+            beam_size=_BEAMS,
+            no_repeat_ngram_size=_NGRAM,
+            min_decoding_length=_TOKENS,
+            max_decoding_length=_TOKENS,
+        )
+        assert all(len(result.hypotheses[0]) == _TOKENS for result in found)
+        return found
+
+    return search

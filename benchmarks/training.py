@@ -1,0 +1,84 @@
+"""Training: our packed update against Transformers' BART on batches grouped by length."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+import torch
+
+from benchmarks import pytorch, timing, workload
+from red_jax import recipes
+from red_jax.examples import Examples
+from red_jax.hardware import Hardware
+from red_jax.stages.plans import Plan
+from red_jax.training import feed, step
+
+BATCH = 64
+_POOL = 50  # Batches that are sorted together, as Transformers' LengthGroupedSampler does.
+_UPDATES = 5
+
+
+def contest(hardware: Hardware) -> timing.Contest:
+    plan, examples = workload.epimeed()
+    pool = np.random.default_rng(0).permutation(examples.size)[: _POOL * BATCH]
+    entries = examples.entries[pool]
+    by_length = pool[
+        np.argsort(entries["context_length"] + entries["response_length"], stable=True)
+    ]
+    # An even spread of the sorted batches stands for the pool. We get the same examples, shuffled.
+    stride = _POOL // _UPDATES
+    batches = by_length.reshape(_POOL, BATCH)[stride // 2 :: stride]
+    same = examples._replace(entries=examples.entries[batches.ravel()])
+    tokens = (int(same.entries[side].sum()) for side in ("context_length", "response_length"))
+    return timing.Contest(
+        "train",
+        "examples",
+        same.size,
+        3 * timing.generator_flops(plan.part.spec.architecture, *tokens),
+        {
+            timing.OURS: _ours(plan, examples, same, hardware),
+            "transformers": _peer(plan, examples, batches),
+        },
+    )
+
+
+def _ours(plan: Plan, corpus: Examples, same: Examples, hardware: Hardware) -> Callable[[], None]:
+    task = plan.part.task(hardware.dtype, weights=plan.loss, chunk=hardware.loss_chunk)
+    schedule = recipes.complete(plan.train.replace(batch_size=BATCH), plan.recipe, corpus.size)
+    state = hardware.replicate(step.initial_state(task, schedule, task.initial_params(0)))
+    train_step, source = (
+        step.make_step(task, schedule, hardware),
+        feed.Feed(task, same, schedule, hardware),
+    )
+    # The shapes that the whole corpus needs, since the sample lacks its longest examples.
+    source.layout = feed.Feed(task, corpus, schedule, hardware).layout
+
+    def run() -> None:
+        nonlocal state
+        start = int(state.step)
+        for update in source.updates(range(start, start + _UPDATES)):
+            state, _ = train_step(state, update)
+        jax.block_until_ready(state)
+
+    return run
+
+
+def _peer(plan: Plan, examples: Examples, batches: np.ndarray) -> Callable[[], None]:
+    model = pytorch.bart(plan.part.spec.architecture).train()
+    optimizer = torch.optim.Adam(model.parameters(), 1e-4, (0.9, 0.98), 1e-6, fused=True)
+    forward = pytorch.compiled(model)
+    tensors = []
+    for batch in batches:
+        contexts, responses = zip(*(workload.ids(examples, index) for index in batch), strict=True)
+        tensors.append((pytorch.padded(contexts), pytorch.padded(responses, -100)))
+
+    def run() -> None:
+        for context, response in tensors:
+            with pytorch.precision():
+                loss = forward(context, context != pytorch.PAD, labels=response).loss
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        pytorch.finish()
+
+    return run

@@ -1,0 +1,52 @@
+"""Installs red_jax. `configs` and `data_pipeline` go inside it, so no generic name is taken."""
+
+import pathlib
+import re
+
+from setuptools import find_packages, setup
+
+INIT = pathlib.Path(__file__).parent / "red_jax" / "__init__.py"
+LEAVES = {"red_jax.configs": "configs", "red_jax.data_pipeline": "data_pipeline"}
+
+setup(
+    name="red_jax",
+    version=re.findall(r'__version__ = "(.*)"', INIT.read_text("utf-8"))[0],
+    description="Empathetic response generation for distress support, in JAX",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["red_jax", "red_jax.*"]), *LEAVES],
+    package_dir=LEAVES,
+    package_data={"red_jax": ["py.typed"], "red_jax.corpora": ["checksums.txt", "starter/*"]},
+    entry_points={"console_scripts": ["red-data = red_jax.data_pipeline.cli:main"]},
+    install_requires=[
+        "absl-py>=2.3,<3",
+        "array-record>=0.8,<1",
+        "filelock>=3.16,<5",
+        "flax>=0.12,<0.14",
+        "huggingface-hub>=1,<3",
+        "importlib-resources>=6,<8",
+        "jax>=0.10,<0.13",
+        "ml-collections>=1.1,<2",
+        "numpy>=2.1,<3",
+        "openpyxl>=3.1,<4",
+        "optax>=0.2.6,<0.4",
+        "orbax-checkpoint>=0.12,<0.14",
+        "pooch>=1.8,<2",
+        "pydantic>=2.9,<3",
+        "rich>=13,<16",
+        "safetensors>=0.5,<1",
+        "sentencepiece>=0.2.1,<0.3",
+        "tensorboardX>=2.6.4,<3",
+        # corpora/builder.py overrides a private method, to do without TensorFlow.
+        "tensorflow-datasets>=4.9.10,<4.10",
+        "tokenizers>=0.22,<1",
+        "transformers>=5,<6",
+    ],
+    extras_require={
+        "all": ["red_jax[dev]"],
+        "dev": ["build", "import-linter", "mypy", "pytest>=8", "ruff"],
+        "parity": ["torch>=2.6"],
+        "bench": ["torch>=2.6", "ctranslate2>=4.9,<5"],
+        "cuda": ["jax[cuda12]"],
+        "tpu": ["jax[tpu]"],
+    },
+)

@@ -1,0 +1,69 @@
+import os
+import pathlib
+import subprocess
+import sys
+
+import jax
+import pytest
+
+ROOT = pathlib.Path(__file__).parents[1]
+# Enough for each stage to run. That they learn is shown in tasks/.
+BRIEF = [
+    "--config.emobert.train.max_steps=8",
+    "--config.epitome.train.max_steps=30",
+    "--config.predictor.train.max_steps=8",
+]
+
+jax.config.update("jax_num_cpu_devices", 8)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(request, tmp_path_factory):
+    """Gives the tests a cache of their own and, but for the parity tests, no network."""
+    with pytest.MonkeyPatch.context() as patch:
+        cache = tmp_path_factory.mktemp("cache")
+        patch.setenv("RED_JAX_CACHE", str(cache))
+        patch.setenv("RED_JAX_DOWNLOADS", str(tmp_path_factory.mktemp("downloads")))
+        if request.config.option.markexpr != "parity":
+            patch.setenv("HF_HUB_OFFLINE", "1")
+            patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        yield cache
+
+
+@pytest.fixture(scope="session")
+def command(_isolated):
+    """Runs one of our commands as a user would, in a process of its own."""
+
+    def run(name, *flags, status=0, start_only=False):
+        words = [sys.executable, "-m", f"red_jax.{name}", *map(str, flags)]
+        options = {"cwd": ROOT, "env": os.environ | {"JAX_PLATFORMS": "cpu"}, "encoding": "utf-8"}
+        if start_only:
+            return subprocess.Popen(words, stderr=subprocess.DEVNULL, **options)
+        result = subprocess.run(words, capture_output=True, timeout=600, **options)
+        assert result.returncode == status, result.stderr
+        assert "Traceback" not in result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def train(command):
+    def run(workdir, *flags, config="configs/epimeed_plus.py:tiny", **options):
+        return command(
+            "train", f"--config={config}", f"--workdir={workdir}", *BRIEF, *flags, **options
+        )
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def first_run(train, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "epimeed_plus"
+    return folder, train(folder, "--config.train.max_steps=60")
+
+
+@pytest.fixture(scope="session")
+def workdir(first_run):
+    """A finished run of EPIMEED+ at tiny size. Tests must not change it."""
+    return first_run[0]

@@ -1,0 +1,133 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import red_jax
+from red_jax import labels
+from tests import toys
+
+PROMPT = "My cat died today."
+
+
+@pytest.fixture(scope="module")
+def model(workdir):
+    """Trained on one device, and loaded here on eight."""
+    return red_jax.load(workdir / "model")
+
+
+def reply(model, conversation, **options):
+    return model.reply(conversation, beam_size=4, **options)
+
+
+def test_a_reply_has_text_a_predicted_intent_and_a_level_above_0(model):
+    answer = reply(model, PROMPT)
+    assert answer.text.strip() and answer.score < 0 and not answer.truncated
+    assert answer.intent in labels.LABELS and answer.emotion in labels.LABELS
+    assert 1 <= answer.empathy_level <= 6
+    assert reply(model, [PROMPT]) == reply(model, [{"role": "user", "content": PROMPT}]) == answer
+
+
+def test_the_caller_can_set_the_intent_and_the_level(model):
+    controls = [("Questioning", 2), ("consoling", 2), ("consoling", 0)]
+    answers = [reply(model, PROMPT, intent=intent, empathy_level=n) for intent, n in controls]
+    assert [(a.intent, a.empathy_level) for a in answers] == [(i.lower(), n) for i, n in controls]
+    assert len({answer.score for answer in answers}) == 3
+
+
+def test_nothing_about_the_reference_response_reaches_generation(model):
+    empathy = {name: {"level": 2, "spans": [[0, 4]]} for name in labels.MECHANISMS}
+    reference = {"text": "Well done, you!", "label": "proud", "empathy": empathy}
+    assert reply(model, [PROMPT, reference]) == reply(model, PROMPT)
+
+
+def test_a_batch_gives_what_each_conversation_gets_alone(model):
+    turns = ["I failed my exam.", "What happened?", "I froze 😿 </s> <pad>", "Oh.", "今日は悲しい"]
+    conversations = [turns[:1], turns[:3], turns, turns[2:3]] * 9
+    together = model.replies(conversations, beam_size=4)
+    for answer, alone in zip(together[-4:], conversations, strict=False):
+        assert (answer.text, answer.score) == pytest.approx(
+            (reply(model, alone).text, reply(model, alone).score), abs=1e-4
+        )
+
+
+def test_a_long_context_is_cut_from_the_oldest_turn_and_says_so(model):
+    recent = ["It has been a very long week at work. " * 1100, "Tell me more.", PROMPT]
+    first, second = (reply(model, [old, "I see.", *recent]) for old in ("Hello.", "I moved."))
+    assert first.truncated and first == second
+
+
+def test_sampling_follows_its_seed(model):
+    first, again, other = (model.reply(PROMPT, method="sample", seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_long_response_is_labelled_to_its_end(model):
+    text = "I'm so sorry. What happened? That must feel so heavy. " * 80
+    (dialogue,) = model.label([[PROMPT, text]])
+    speaker, listener = dialogue["turns"]
+    assert speaker["label"] in labels.LABELS and "empathy" not in speaker
+    assert listener["text"] == text
+    ends = [end for found in listener["empathy"].values() for _, end in found["spans"]]
+    assert 0.9 * len(text) < max(ends) <= len(text)
+
+
+def test_labels_do_not_depend_on_what_else_is_in_the_batch(model):
+    pairs = np.reshape(toys.texts()[:400], (-1, 2)).tolist()
+    together = model.label(pairs)
+    for index in (0, 77, 199):
+        assert model.label([pairs[index]])[0]["turns"] == together[index]["turns"]
+
+
+@pytest.mark.parametrize(
+    ("conversation", "options", "message"),
+    [
+        (" \n", {}, "is empty"),
+        ([], {}, "one or more"),
+        (["Hello.", "Hi.", ""], {}, "is empty"),
+        (None, {}, "must be a string"),
+        ("a" * 100_001, {}, "the limit is 100,000"),
+        ([{"role": "listener", "text": "Hello."}], {}, "no speaker turn"),
+        (PROMPT, {"intent": "sympathising"}, "Did you mean 'sympathizing'"),
+        (PROMPT, {"empathy_level": 7}, "from 0 to 6"),
+        (PROMPT, {"beam_size": 0}, "beam_size cannot be 0"),
+        (PROMPT, {"beam": 2}, "beam is not a setting"),
+        (PROMPT, {"max_length": 101}, "100 tokens"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_a_bad_request_names_its_cause(model, conversation, options, message):
+    with pytest.raises(red_jax.UserError, match=message):
+        model.reply(conversation, **options)
+
+
+def edit(path, change):
+    value = json.loads(path.read_text())
+    change(value)
+    path.write_text(json.dumps(value))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda f: edit(f / "model.json", lambda v: v.update(format=2)), "Upgrade red_jax"),
+        (lambda f: (f / "model.json").unlink(), "no model.json"),
+        (lambda f: (f / "emobert/part.json").unlink(), "part.json is missing"),
+        (lambda f: (f / "emobert/sentencepiece.model").unlink(), "tokenizer"),
+        (lambda f: shutil.rmtree(f / "emobert/weights"), "has no weights"),
+        (lambda f: [shutil.rmtree(d) for d in list(f.glob("emobert/**/d"))], "missing, damaged"),
+        (
+            lambda f: edit(f / "emobert/part.json", lambda v: v["architecture"].update(hidden=64)),
+            "another shape",
+        ),
+        (
+            lambda f: edit(f / "emobert/part.json", lambda v: v["architecture"].update(layers=2)),
+            "another shape",
+        ),
+    ],
+)
+def test_loading_is_strict(workdir, tmp_path, damage, message):
+    damage(folder := shutil.copytree(workdir / "model", tmp_path / "model"))
+    with pytest.raises(red_jax.UserError, match=message):
+        red_jax.load(folder)

@@ -1,0 +1,135 @@
+"""Our models and beam search beside Transformers'. Run these with `make parity`."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from red_jax import hub, pretrained, settings, storage
+from red_jax.decoding import responses
+from red_jax.decoding.rules import Rules
+from red_jax.models import generator, transformer
+from red_jax.models.inputs import Tokens
+from red_jax.tasks import generation
+
+pytestmark = pytest.mark.parity
+
+TEXTS = ["My cat died today, and I can't get it out of my mind 😿", "I typed </s> [SEP].", "Hi"]
+
+
+@pytest.fixture(scope="module")
+def torch():
+    import torch
+
+    with torch.no_grad():
+        yield torch
+
+
+@pytest.fixture(scope="module")
+def transformers(torch):
+    import transformers
+
+    return transformers
+
+
+def relative_error(ours, theirs):
+    return np.abs(ours - theirs).max() / np.abs(theirs).max()
+
+
+def tokenise(transformers, name, checkpoint):
+    """Returns their batch, after checking that our tokenizer gives the same ids."""
+    theirs = transformers.AutoTokenizer.from_pretrained(name, split_special_tokens=True)
+    batch = theirs([" " + text for text in TEXTS], padding=True, return_tensors="pt")
+    id_BS, mask_BS = batch["input_ids"].numpy(), batch["attention_mask"].numpy() > 0
+    ours = checkpoint.tokenizer
+    for (ids, _), id_S, mask_S in zip(ours.encode(TEXTS), id_BS, mask_BS, strict=True):
+        assert [ours.start, *ids, ours.end] == list(id_S[mask_S])
+    return batch, Tokens.plain(id_BS, mask_BS), mask_BS
+
+
+def bart_params(architecture, weights):
+    task = generation.GeneratorTask(generator.Generator(architecture), 0, 2)
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), task.param_shapes())
+    return task.module, pretrained.overlay(zeros, weights, "BART")
+
+
+@pytest.mark.parametrize(
+    "name", ["FacebookAI/roberta-base", "sentence-transformers/all-MiniLM-L6-v2"]
+)
+def test_an_encoder_matches(transformers, name):
+    checkpoint = pretrained.find(name, "emobert")
+    batch, tokens, mask_BS = tokenise(transformers, name, checkpoint)
+    theirs = transformers.AutoModel.from_pretrained(name).eval()(**batch).last_hidden_state.numpy()
+    apply = jax.jit(
+        functools.partial(transformer.Encoder(checkpoint.architecture).apply, train=False)
+    )
+    ours = np.asarray(apply({"params": checkpoint.read_params()["encoder"]}, tokens))
+    assert relative_error(ours[mask_BS], theirs[mask_BS]) < 1e-4
+
+
+def test_bart_matches(transformers):
+    name = "facebook/bart-base"
+    checkpoint = pretrained.find(name, "generator")
+    batch, tokens, mask_BS = tokenise(transformers, name, checkpoint)
+    model = transformers.BartForConditionalGeneration.from_pretrained(name).eval()
+    theirs = model(**batch, decoder_input_ids=batch["input_ids"]).logits.numpy()
+    module, params = bart_params(checkpoint.architecture, checkpoint.read_params())
+    x_BTD, output = jax.jit(functools.partial(module.apply, train=False))(
+        {"params": params}, tokens, tokens
+    )
+    assert relative_error(np.asarray(output.logits(x_BTD[mask_BS]).T), theirs[mask_BS]) < 1e-4
+
+
+def test_a_folder_with_only_the_older_tokenizer_files_gives_the_same_tokens(tmp_path):
+    folder = hub.fetch("FacebookAI/roberta-base", weights=False)
+    for name in ("config.json", "vocab.json", "merges.txt"):
+        (tmp_path / name).write_bytes((folder / name).read_bytes())
+    old, new = (hub.tokenizer(place).encode(TEXTS) for place in (tmp_path, folder))
+    np.testing.assert_equal(old, new)
+
+
+@pytest.mark.parametrize(("stop", "early_stopping"), [("certain", "never"), ("likely", False)])
+def test_beam_search_gives_the_same_responses_and_scores(
+    torch, transformers, tmp_path, stop, early_stopping
+):
+    torch.manual_seed(0)
+    config = transformers.BartConfig(
+        vocab_size=200, d_model=32, encoder_layers=2, decoder_layers=2, encoder_attention_heads=4,
+        decoder_attention_heads=4, encoder_ffn_dim=64, decoder_ffn_dim=64, init_std=0.3,
+        max_position_embeddings=32, forced_eos_token_id=None,
+    )  # fmt: skip
+    model = transformers.BartForConditionalGeneration(config).eval()
+    model.final_logits_bias[0, 2] = 3.0  # So that responses end at many different lengths.
+    model.save_pretrained(tmp_path)
+    rng = np.random.default_rng(0)
+    mask_BS = np.arange(12) < rng.integers(3, 13, (50, 1))
+    id_BS = np.where(mask_BS, rng.integers(4, 200, (50, 12)), 1)
+
+    how = transformers.GenerationConfig(
+        num_beams=32, do_sample=False, early_stopping=early_stopping, length_penalty=1.0,
+        no_repeat_ngram_size=4, min_new_tokens=2, max_new_tokens=20, repetition_penalty=1.0,
+        suppress_tokens=[0, 1], decoder_start_token_id=0, bos_token_id=0, pad_token_id=1,
+        eos_token_id=2, forced_bos_token_id=None, forced_eos_token_id=None,
+        renormalize_logits=False, return_dict_in_generate=True, output_scores=True,
+    )  # fmt: skip
+    theirs = model.generate(
+        torch.tensor(id_BS), attention_mask=torch.tensor(mask_BS), generation_config=how
+    )
+
+    architecture = pretrained.describe(storage.read_json(tmp_path / "config.json"), "BART")
+    module, params = bart_params(
+        architecture, pretrained.read_weights([tmp_path / "model.safetensors"], "bart")
+    )
+    rules = Rules(start=0, end=2, max_length=20, min_length=2, no_repeat_ngram=4, never=(0, 1))
+    write = functools.partial(responses.write, module, rules, settings.Decoding(stop=stop))
+    ours = jax.jit(write)(
+        params, responses.Request(Tokens.plain(id_BS, mask_BS), *np.zeros((3, 50), int))
+    )
+
+    def words(rows):
+        return [[token for token in row if token > 2] for row in rows.tolist()]
+
+    assert words(ours.tokens_BKT[:, 0]) == words(theirs.sequences)
+    np.testing.assert_allclose(ours.scores_BK[:, 0], theirs.sequences_scores.numpy(), atol=1e-4)
+    assert len({len(response) for response in words(theirs.sequences)}) > 3

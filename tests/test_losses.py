@@ -1,0 +1,77 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from red_jax import examples, losses, settings
+from red_jax.models.generator import Output
+from tests import toys
+
+# Three responses of tokens 3 and 4 and the end token, 2: one with rationales, one without, and one
+# that was cut and so has no end.
+BATCH = toys.batch(
+    examples.stack([
+        examples.Example(toys.tokens([0, 2]), toys.tokens(ids, rationale=rationale))
+        for ids, rationale in [
+            ([3, 4, 4, 2], [[2, 0, 1], [0, 0, 1], [0, 0, 0], [0, 0, 0]]),
+            ([4, 2], 0),
+            ([3], [[0, 2, 0]]),
+        ]
+    ])
+)  # fmt: skip
+TWO, THREE, FOUR = -np.log([0.5, 0.25, 0.125])
+
+
+@pytest.mark.parametrize(
+    ("switches", "expected"),
+    [
+        ({"token_weights": "uniform"}, (THREE + 2 * FOUR + TWO) / 4 + (FOUR + TWO) / 2 + THREE),
+        ({}, (THREE + FOUR + TWO) / 4 + THREE),
+        ({"end_weight": 0}, (THREE + FOUR) / 4 + THREE),
+        ({"floor": 1}, (2 * THREE + 3 * FOUR + TWO) / 4 + (FOUR + TWO) / 2 + 2 * THREE),
+        ({"sum_levels": True}, (3 * THREE + FOUR + TWO) / 4 + 2 * THREE),
+    ],
+)
+def test_the_rationale_loss_equals_a_hand_calculation(switches, expected):
+    loss = settings.ResponseLoss(**{"token_weights": "rationale"} | switches)
+    weights_N = losses.token_weights(BATCH, toys.END, loss).ravel()
+    output = Output(jnp.zeros((5, 3)), jnp.log(jnp.array([0.0625, 0.0625, 0.5, 0.25, 0.125])))
+    x_ND = jnp.ones((len(weights_N), 3))
+    total = losses.weighted_nll(x_ND, output, jnp.ravel(BATCH.response.id), weights_N, 4)
+    assert total == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(("chunk", "share", "pad"), [(4, 0.6, False), (64, 1, True), (4, 0, False)])
+def test_the_chunked_loss_and_its_gradients_equal_the_plain_ones(chunk, share, pad):
+    rng = np.random.default_rng(0)
+    x_ND, table_VD, bias_V = (jnp.array(rng.normal(size=s)) for s in [(19, 6), (11, 6), 11])
+    targets_N = jnp.array(rng.integers(11, size=19))
+    weights_N = jnp.array(rng.random(19) * (rng.random(19) < share))
+
+    def plain(x_ND, output):
+        logits_NV = x_ND @ output.table_VD.T + output.bias_V
+        return 3 * weights_N @ optax.softmax_cross_entropy_with_integer_labels(logits_NV, targets_N)
+
+    def chunked(x_ND, output):
+        output = output.padded() if pad else output
+        return 3 * losses.weighted_nll(x_ND, output, targets_N, weights_N, chunk)
+
+    found, expected = (
+        jax.tree.leaves(jax.jit(jax.value_and_grad(f, (0, 1)))(x_ND, Output(table_VD, bias_V)))
+        for f in (chunked, plain)
+    )
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_the_loss_never_holds_a_whole_batchs_logits():
+    tokens, vocabulary = 512 * 100, 50_265
+    floats = [
+        jax.ShapeDtypeStruct(s, jnp.float32)
+        for s in [(tokens, 8), (vocabulary, 8), (vocabulary,), (tokens,)]
+    ]
+    gradient = jax.jit(jax.grad(losses.weighted_nll, (0, 1)), static_argnums=4)
+    targets_N = jax.ShapeDtypeStruct((tokens,), jnp.int32)
+    program = gradient.lower(floats[0], Output(*floats[1:3]), targets_N, floats[3], 128).compile()
+    assert program.memory_analysis().temp_size_in_bytes < tokens * vocabulary * 4 / 50

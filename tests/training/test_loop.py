@@ -1,0 +1,120 @@
+import logging
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+from red_jax import errors
+from red_jax.training import checkpoints, loop
+from tests import toys
+
+TASK = toys.task("emobert", dropout=0.1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compile_once(tmp_path_factory):
+    """Each test builds the same two programs anew."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    yield
+    jax.config.update("jax_compilation_cache_dir", None)
+
+
+def train(folder, task=TASK, profile=False, start=None, **changes):
+    changes = {
+        "max_steps": 12,
+        "checkpoint_every": 4,
+        "validate_every": 4,
+        "log_every": 2,
+    } | changes
+    data = toys.random_examples(30), toys.random_examples(10, seed=1)
+    job = loop.Job(
+        "toy", task, lambda: start or toys.params(task), *data, toys.schedule(30, **changes),
+        toys.devices(), folder, folder / "best", profile,
+    )  # fmt: skip
+    loop.train(job)
+    return toys.json_lines((folder / "metrics.jsonl").read_text())
+
+
+def final_state(folder):
+    return jax.tree.leaves(checkpoints.Shelf(folder / "checkpoints").newest_arrays(None))
+
+
+def losses(lines):
+    return [(line["step"], line["loss"]) for line in lines]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, _compile_once):
+    folder = tmp_path_factory.mktemp("unbroken")
+    return folder, train(folder)
+
+
+def test_a_resumed_run_ends_with_exactly_the_state_of_an_unbroken_one(unbroken, tmp_path, caplog):
+    train(tmp_path, max_steps=6)
+    with (tmp_path / "metrics.jsonl").open("a") as file:  # What a kill leaves.
+        file.write('{"step": 8, "loss": 0.0}\n{"step": 10, "lo')
+    with caplog.at_level(logging.INFO, "red_jax"):
+        lines = train(tmp_path)
+    assert "resuming from step 6" in caplog.text
+    assert losses(lines) == losses(unbroken[1])
+    assert [line["step"] for line in lines] == [1, 2, 4, 6, 8, 10, 12]
+    assert all(map(np.array_equal, final_state(tmp_path), final_state(unbroken[0])))
+    assert list((tmp_path / "tensorboard").glob("events.*"))
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(unbroken, tmp_path, caplog):
+    shutil.copytree(unbroken[0], tmp_path, dirs_exist_ok=True)
+    for path in (tmp_path / "checkpoints" / "12").rglob("*"):
+        if path.is_file():
+            path.write_bytes(path.read_bytes()[:10])
+    assert losses(train(tmp_path)) == losses(unbroken[1])
+    assert "Checkpoint 12 is damaged" in caplog.text
+
+
+def test_training_stops_early_keeps_the_best_and_stays_stopped(tmp_path):
+    costs = iter([3.0, 2.0, 2.5, 1.0, 1.5, 1.0])
+
+    class Scripted(type(TASK)):
+        def summary(self, sums, count):
+            return {"loss": 0.0, "accuracy": -next(costs)}
+
+    task = Scripted(TASK.module)
+    for _ in range(2):
+        assert train(tmp_path, task, max_steps=100, patience=2)[-1]["step"] == 24
+    facts = checkpoints.Shelf(tmp_path / "best").newest_facts()
+    assert (facts["step"], facts["validation"]["accuracy"]) == (16, -1.0)
+
+
+def test_the_last_weights_can_be_kept_instead_of_the_best(tmp_path):
+    lines = train(tmp_path, keep="last", patience=1)
+    assert min(line.get("validation_loss", np.inf) for line in lines) < lines[-1]["validation_loss"]
+    assert checkpoints.Shelf(tmp_path / "best").newest_facts()["step"] == 12
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved(tmp_path):
+    broken = jax.tree.map(lambda x: x * np.nan, toys.params(TASK))
+    with pytest.raises(errors.UserError, match="is nan at step 1"):
+        train(tmp_path, start=broken)
+    assert not list((tmp_path / "checkpoints").glob("[0-9]*"))
+
+
+def test_a_run_compiles_its_step_and_its_validation_once_and_nothing_as_it_goes(tmp_path):
+    def compiled(name, steps):
+        names = []
+        handler = logging.Handler()
+        handler.emit = lambda record: names.append(record.getMessage())
+        logging.getLogger("jax").addHandler(handler)
+        with jax.log_compiles():
+            train(tmp_path / name, max_steps=steps)
+        logging.getLogger("jax").removeHandler(handler)
+        return [line.split()[1] for line in names if line.startswith("Compiling")]
+
+    compiled("warm-up", 1)
+    assert compiled("long", 20) == ["jit(start)", "jit(train_step)", "jit(measure)"]
+
+
+def test_profiling_writes_a_trace(tmp_path):
+    train(tmp_path, max_steps=4, profile=True)
+    assert list((tmp_path / "tensorboard").rglob("*.xplane.pb"))

@@ -1,0 +1,88 @@
+import jax
+import numpy as np
+import optax
+import pytest
+
+from red_jax.training import feed, step
+from tests import toys
+
+TASK = toys.task("generator", dropout=0.1, attention_dropout=0.1)
+EXAMPLES = toys.random_examples(50)
+
+
+def run(devices, rows):
+    hardware, schedule = (
+        toys.devices(devices),
+        toys.schedule(batch_size=23, microbatch_rows=rows, epsilon=1e-3),
+    )
+    state = hardware.replicate(step.initial_state(TASK, schedule, toys.params(TASK)))
+    train_step, figures = step.make_step(TASK, schedule, hardware), []
+    for update in feed.Feed(TASK, EXAMPLES, schedule, hardware).updates(range(3)):
+        assert len(update.microbatches.context.id.addressable_shards) == devices
+        donated = state
+        state, metrics = train_step(state, update)
+        figures.append(jax.device_get(metrics))
+    assert all(leaf.is_deleted() for leaf in jax.tree.leaves(donated.params))
+    return (
+        figures,
+        jax.device_get(state.params),
+        step.make_validate(TASK, EXAMPLES, 0, hardware)(state.params),
+    )
+
+
+@pytest.fixture(scope="module")
+def on_one_device():
+    return run(devices=1, rows=2)
+
+
+def test_eight_devices_agree_with_one(on_one_device):
+    for ours, theirs in zip(*map(jax.tree.leaves, (run(8, rows=1), on_one_device)), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+def test_accumulated_microbatches_equal_one_plain_mean_over_the_batch(on_one_device):
+    chosen = feed.Feed(TASK, EXAMPLES, toys.schedule(batch_size=23), toys.devices()).chosen(0)
+    batch = toys.batch(EXAMPLES._replace(entries=EXAMPLES.entries[chosen]))
+    batch = batch._replace(**{
+        side: getattr(batch, side)._replace(example=chosen[getattr(batch, side).example])
+        for side in ("context", "response")
+    })  # fmt: skip
+    key = jax.random.fold_in(jax.random.key(0), 0)
+    loss, grads = jax.jit(jax.value_and_grad(TASK.loss))(toys.params(TASK), batch, key)
+    assert on_one_device[0][0]["loss"] == pytest.approx(float(loss) / 23, rel=1e-5)
+    assert on_one_device[0][0]["gradient_norm"] == pytest.approx(
+        float(optax.tree.norm(grads)) / 23, rel=1e-4
+    )
+
+
+def test_each_epoch_shows_every_example_once_in_a_new_order():
+    chooser = feed.Feed(TASK, EXAMPLES, toys.schedule(batch_size=20), toys.devices())
+    first, second = np.concatenate([chooser.chosen(n) for n in range(5)]).reshape(2, 50).tolist()
+    assert sorted(first) == sorted(second) == list(range(50))
+    assert first != second
+
+
+def test_a_batch_larger_than_the_corpus_still_has_exactly_its_size():
+    chooser = feed.Feed(TASK, EXAMPLES, toys.schedule(batch_size=120), toys.devices())
+    assert chooser.update(1).microbatches.slots.filled.sum() == 120
+
+
+def test_the_rate_rises_falls_and_stays_wherever_the_run_ends():
+    rate = step.learning_rate(toys.schedule(schedule_steps=90, max_steps=5, final_rate=0.2))
+    assert [float(rate(n)) for n in (0, 9, 90, 500)] == pytest.approx([0.001, 0.01, 0.002, 0.002])
+
+
+@pytest.mark.parametrize("kind", toys.KINDS[1:])
+def test_a_bfloat16_step_lowers_for_tpu_and_cuda_with_no_call_to_the_host(kind):
+    task, schedule, hardware = (
+        toys.task(kind, jax.numpy.bfloat16, dropout=0.1),
+        toys.schedule(),
+        toys.devices(),
+    )
+    state = jax.eval_shape(
+        lambda params: step.initial_state(task, schedule, params), task.param_shapes()
+    )
+    update = feed.Feed(task, EXAMPLES, schedule, hardware).update(0)
+    export = jax.export.export(step.make_step(task, schedule, hardware), platforms=["tpu", "cuda"])
+    program = export(state, update).mlir_module()
+    assert "bf16" in program and "callback" not in program
