@@ -24,6 +24,8 @@ class _StderrHandler(logging.Handler):
 def run(main: Callable[[Sequence[str]], None], *, takes_other_flags: bool = False) -> NoReturn:
     """Parses the flags and calls `main` with the remaining words of the command line."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logger = logging.getLogger("red_jax")
     logger.addHandler(_StderrHandler())
     logger.setLevel(logging.INFO)

@@ -1,5 +1,6 @@
 """Finds a pretrained checkpoint's files, in a folder or on the Hugging Face hub."""
 
+import functools
 import pathlib
 import re
 
@@ -11,6 +12,12 @@ _TOKENIZER_FILES = ["config.json", "tokenizer*.json", "vocab.*", "merges.txt"]
 _WEIGHT_FILES = ["model.safetensors", "model-*.safetensors"]
 
 
+@functools.cache
+def _download(name: str, weights: bool) -> str:
+    patterns = _TOKENIZER_FILES + _WEIGHT_FILES * weights
+    return huggingface_hub.snapshot_download(name, allow_patterns=patterns)
+
+
 def fetch(name: str, *, weights: bool) -> pathlib.Path:
     """Returns the folder of a checkpoint, after downloading what is needed and missing."""
     folder = pathlib.Path(name).expanduser()
@@ -19,8 +26,7 @@ def fetch(name: str, *, weights: bool) -> pathlib.Path:
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
         raise errors.UserError(f"There is no folder {name}.")
     try:
-        patterns = _TOKENIZER_FILES + _WEIGHT_FILES * weights
-        return pathlib.Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+        return pathlib.Path(_download(name, weights))
     except Exception as error:  # The hub's client raises its own kinds and its HTTP library's.
         raise errors.UserError(
             f"{name} is not a folder, and could not be fetched from the Hugging Face hub "

@@ -119,9 +119,7 @@ def overlay(fresh: Params, start: Params, name: str) -> Params:
         found = old.get(path, old.get(("encoder", *path[1:])) if in_encoder else None)
         if found is not None and found.shape == value.shape:
             params[path] = found
-        elif found is None and in_encoder and path[-2] in _ADDED_EMBEDDINGS:
-            params[path] = np.zeros_like(value)  # So that it starts by computing what it did.
-        elif found is not None or in_encoder:
+        elif found is not None or (in_encoder and path[-2] not in _ADDED_EMBEDDINGS):
             raise errors.UserError(f"{name} has no {'/'.join(path)} of shape {value.shape}.")
     return traverse_util.unflatten_dict(params)
 

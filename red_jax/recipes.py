@@ -17,16 +17,17 @@ class Recipe(NamedTuple):
     patience: int = 3
     validation_examples: int = 0
     checkpoint_every: int = 100
+    dropout: float = 0.1
 
 
 _CONSTANT_RATE: dict[str, Any] = {"warmup": 0.0, "final_rate": 1.0, "checkpoint_every": 1000}
 # "starter" stands in for "paper" and "cpu" on the starter corpus. It is too small to generalise
 # from: the lowest validation loss comes before the generator writes whole, varied sentences. So
-# that generator keeps its last weights, and mostly recombines what it has seen.
+# that generator has no dropout, keeps its last weights, and mostly recites what it has seen.
 _RECIPES = {
     ("emobert", "paper"): Recipe(32, 2e-5, epochs=5, checkpoint_every=1000),
     ("emobert", "cpu"): Recipe(32, 2e-4, epochs=1, min_steps=300),
-    ("emobert", "starter"): Recipe(16, 3e-4, epochs=2),
+    ("emobert", "starter"): Recipe(16, 3e-4, epochs=4),
     ("emobert", "tiny"): Recipe(32, 2e-3, epochs=6),
     ("epitome", "paper"): Recipe(32, 2e-5, epochs=4, warmup=0.0, checkpoint_every=1000),
     ("epitome", "cpu"): Recipe(16, 1e-4, epochs=3),
@@ -34,11 +35,11 @@ _RECIPES = {
     ("epitome", "tiny"): Recipe(16, 5e-3, epochs=5),
     ("predictor", "paper"): Recipe(256, 5e-5, epochs=10, **_CONSTANT_RATE),
     ("predictor", "cpu"): Recipe(64, 3e-4, epochs=1, min_steps=300, validation_examples=2000),
-    ("predictor", "starter"): Recipe(16, 2e-4, epochs=4),
+    ("predictor", "starter"): Recipe(16, 3e-4, epochs=4),
     ("predictor", "tiny"): Recipe(32, 2e-3, epochs=1, min_steps=100, validation_examples=1000),
     ("generator", "paper"): Recipe(512, 5e-5, epochs=50, **_CONSTANT_RATE),
     ("generator", "cpu"): Recipe(64, 7e-4, epochs=1, min_steps=600, validation_examples=2000),
-    ("generator", "starter"): Recipe(16, 6e-4, epochs=14),
+    ("generator", "starter"): Recipe(16, 1e-3, epochs=14, warmup=0.06, dropout=0.0),
     ("generator", "tiny"): Recipe(32, 5e-3, epochs=1, min_steps=400, validation_examples=1000),
 }
 _MOST_STEPS_BETWEEN_VALIDATIONS = 500
@@ -70,10 +71,10 @@ def choose(task: str, size: str, source: str) -> Recipe:
 def complete(train: settings.Train, recipe: Recipe, examples: int) -> Schedule:
     """Fills what `train` leaves unset, for a corpus of so many training examples."""
     values = recipe._asdict() | train.model_dump(exclude_none=True)
-    min_steps = values.pop("min_steps")
+    del values["min_steps"], values["dropout"]
     epoch = examples / values["batch_size"]
     if train.epochs is None:
-        values["epochs"] = max(recipe.epochs, math.ceil(min_steps / epoch))
+        values["epochs"] = max(recipe.epochs, math.ceil(recipe.min_steps / epoch))
     steps = math.ceil(values["epochs"] * epoch)
     values.setdefault(
         "validate_every", min(max(math.ceil(epoch), 10), _MOST_STEPS_BETWEEN_VALIDATIONS)

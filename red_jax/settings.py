@@ -109,7 +109,7 @@ class Network(Settings):
     heads: PositiveInt = 6
     width: PositiveInt = 300
     hidden: PositiveInt = 1200
-    dropout: Fraction = 0.1
+    dropout: Fraction | None = None  # `None` takes the value in `recipes`.
 
     @pydantic.model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

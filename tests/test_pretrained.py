@@ -11,7 +11,7 @@ from tests import toys
 
 def test_an_encoder_starts_every_encoder_and_leaves_new_embeddings_silent():
     start = toys.params(toys.task("emobert"))
-    fresh = toys.params(toys.task("generator"), spread=1.0)
+    fresh = toys.task("generator").initial_params(0)
     generator = pretrained.overlay(fresh, start, "start")
     embeddings = generator["encoder"]["embeddings"]
     assert embeddings["token"]["embedding"] is start["encoder"]["embeddings"]["token"]["embedding"]

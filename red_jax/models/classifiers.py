@@ -1,5 +1,6 @@
 """The two models that pool a text into a choice of label: EmoBERT and the intent predictor."""
 
+import functools
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -39,9 +40,11 @@ class Classifier(transformer.Module):
     def __call__(self, tokens: Tokens, slots: int, *, train: bool) -> Choice:
         encoder = transformer.Encoder(self.architecture, self.dtype, name="encoder")
         x_BED = AttentionPool(name="pool")(encoder(tokens, train=train), tokens.members(slots))
-        x_BED = jnp.tanh(self.dense(self.architecture.width, "hidden")(x_BED))
-        label_BEC = self.dense(len(labels.LABELS), "label")(x_BED).astype(jnp.float32)
+        # Linen's default initialiser: at BERT's smaller scale, two stacked heads learn slowly.
+        head = functools.partial(nn.Dense, dtype=self.dtype)
+        x_BED = jnp.tanh(head(self.architecture.width, name="hidden")(x_BED))
+        label_BEC = head(len(labels.LABELS), name="label")(x_BED).astype(jnp.float32)
         if not self.architecture.takes_level:
             return Choice(label_BEC, None)
-        level_BEC = self.dense(labels.MAX_COMMUNICATION + 1, "communication")(x_BED)
+        level_BEC = head(labels.MAX_COMMUNICATION + 1, name="communication")(x_BED)
         return Choice(label_BEC, level_BEC.astype(jnp.float32))

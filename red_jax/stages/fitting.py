@@ -104,7 +104,7 @@ def fit(
     def initial_params() -> Params:
         fresh = task.initial_params(plan.train.seed)
         if plan.start is None:
-            return fresh
+            return task.adapt(fresh, training)
         return pretrained.overlay(fresh, plan.start.read_params(), plan.start.name)
 
     schedule = recipes.complete(plan.train, plan.recipe, training.size)

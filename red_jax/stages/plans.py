@@ -116,11 +116,13 @@ def _plan(
     elif not sizes.decoder_layers:  # From scratch, or from an encoder alone.
         assert isinstance(model, settings.DialogueModel)
         sizes = sizes.replace(decoder_layers=model.layers, tied_output=model.tied_output)
-    if not model.dropout:
+    recipe = recipes.choose(kind, size, corpus.source)
+    dropout = recipe.dropout if model.dropout is None else model.dropout
+    if not dropout:
         sizes = sizes.replace(attention_dropout=0.0)
-    sizes = sizes.replace(dropout=model.dropout, **switches)
+    sizes = sizes.replace(dropout=dropout, **switches)
     part = parts.Part(parts.Spec(kind=kind, architecture=sizes, features=limits), tokenizer)
-    return Plan(part, start, corpus, config.train, recipes.choose(kind, size, corpus.source))
+    return Plan(part, start, corpus, config.train, recipe)
 
 
 def _tokenizer(vocabulary: settings.Vocabulary, corpus: Corpus) -> tokenization.Tokenizer:

@@ -49,6 +49,10 @@ class Task(abc.ABC):
         """Returns random parameters."""
         return self._init(jax.random.key(seed))
 
+    def adapt(self, params: Params, examples: examples_lib.Examples) -> Params:
+        """Fits random parameters to the corpus, where counting is quicker than learning."""
+        return params
+
     def param_shapes(self) -> Params:
         """Returns the parameters' shapes, at no cost in memory."""
         return jax.eval_shape(self._init, jax.random.key(0))

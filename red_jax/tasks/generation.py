@@ -6,10 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from red_jax import losses, settings
+from red_jax import losses, records, settings
+from red_jax.examples import Examples
 from red_jax.models import generator
 from red_jax.models.inputs import Batch, Params
 from red_jax.tasks import base
+
+_COUNTED_TOKENS = 10_000_000
+_UNSEEN_COUNT = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +46,13 @@ class GeneratorTask(base.Task):
             "loss": float(sums["loss"] / count),
             "perplexity_given_labels": float(np.exp(sums["nll"] / sums["tokens"])),
         }
+
+    def adapt(self, params: Params, examples: Examples) -> Params:
+        """Starts the output bias at the listeners' word frequencies, which saves many updates."""
+        sample = examples.tokens[:: 1 + len(examples.tokens) // _COUNTED_TOKENS]
+        spoken = sample["id"][sample["segment"] == records.ROLES.index("listener")]
+        counts_V = np.bincount(spoken, minlength=len(params["output_bias"])) + _UNSEEN_COUNT
+        return params | {"output_bias": np.log(counts_V / counts_V.sum()).astype(np.float32)}
 
     def teaches(self, entries: np.ndarray) -> np.ndarray:
         if self.weights.token_weights == "rationale" and self.weights.floor == 0:

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from red_jax import settings
+from red_jax import examples, settings
 from red_jax.tasks import scores
 from red_jax.training import feed, step
 from tests import toys
@@ -68,6 +68,14 @@ def test_only_responses_whose_loss_is_zero_are_skipped():
     losses = one_row(jax.tree.map(lambda x: x[:, None], batch))
     assert list(losses > 0) == list(teaches[batch.slots.example[:, 0]])
     assert 0 < teaches.sum() < 40
+
+
+def test_a_new_generator_starts_from_the_listeners_word_frequencies():
+    listed = [examples.Example(toys.tokens([7, 7, 7]), toys.tokens([5, 5, 5, 2], segment=1))] * 500
+    task = toys.task("generator")
+    bias_V = task.adapt(toys.params(task), examples.stack(listed))["output_bias"]
+    assert np.exp(bias_V[[5, 2, 7]]) == pytest.approx([0.75, 0.25, 0], abs=1e-3)
+    assert np.isfinite(bias_V).all()
 
 
 def test_scores_equal_a_hand_calculation():
