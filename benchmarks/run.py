@@ -13,7 +13,7 @@ import torch
 from absl import flags
 
 from benchmarks import labelling, pytorch, search, timing, training
-from red_jax import cli, hardware, storage
+from red_jax import cli, errors, hardware, storage
 
 _WORK = ["train", "beam", "label"]
 _ONLY = flags.DEFINE_multi_enum("only", _WORK, _WORK, "The work to measure.")
@@ -32,6 +32,11 @@ def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peers share the GPU.
     hardware.prepare_process()  # Its allocator settings apply to the peers too.
+    if jax.default_backend() != ("gpu" if pytorch.ON_GPU else "cpu"):
+        raise errors.UserError(
+            f"JAX would use the {jax.default_backend()} and the peers the {pytorch.DEVICE}. Run "
+            "launch/install.sh cuda, or set JAX_PLATFORMS=cpu and CUDA_VISIBLE_DEVICES=''."
+        )
     torch.set_num_threads(pytorch.THREADS)
     machine = hardware.detect(devices=jax.devices()[:1])
     rate = timing.matrix_rate(machine.dtype)

@@ -5,6 +5,7 @@ size is known, and it answers a mistyped key with a traceback.
 """
 
 import importlib.resources
+import inspect
 import pathlib
 import runpy
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,9 @@ def load(path: pathlib.Path, size: str | None, words: Sequence[str]) -> settings
     """Returns the file's config at a size, with the overrides among `words` applied."""
     try:
         get_config = runpy.run_path(str(path))["get_config"]
-        config = get_config(size) if size else get_config()
+        config = (
+            get_config(size) if size and inspect.signature(get_config).parameters else get_config()
+        )
     except errors.UserError:
         raise
     except Exception as error:  # The file is the user's own program.
@@ -49,7 +52,10 @@ def load(path: pathlib.Path, size: str | None, words: Sequence[str]) -> settings
     values = config.to_dict()
     for key, text in _overrides(words):
         _set(values, key, text)
-    return settings.from_config(values)
+    run = settings.from_config(values)
+    if size not in (None, "auto", run.size):
+        raise errors.UserError(f"{path} gives size {run.size}, where {size} was asked for.")
+    return run
 
 
 def _packaged() -> dict[str, pathlib.Path]:

@@ -29,7 +29,7 @@ _DECODING = [
     flags.DEFINE_integer("seed", None, "The seed for --method=sample."),
     flags.DEFINE_integer("max_length", None, "The most tokens in a reply."),
 ]
-_CHUNK = 64
+_CHUNK_PER_DEVICE = 64
 
 
 def main(words: Sequence[str]) -> None:
@@ -53,7 +53,7 @@ def main(words: Sequence[str]) -> None:
             "These replies are not screened for harm, and are for research only."
         )
     with cli.output(_OUTPUT.value) as output:
-        for dialogues in source.chunks("generate", _CHUNK):
+        for dialogues in source.chunks("generate", _CHUNK_PER_DEVICE * hardware.detect().devices):
             replies = model.replies(
                 dialogues, intent=_INTENT.value, empathy_level=_LEVEL.value, **decoding
             )

@@ -16,6 +16,7 @@ from jax.typing import DTypeLike
 from red_jax import errors, paths, settings
 
 DATA = "data"
+_FORWARD_ROWS = 256  # About what a pool of short texts fills. With more, some devices would idle.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Hardware:
     @property
     def devices(self) -> int:
         return self.mesh.size
+
+    def forward_rows(self, length: int) -> int:
+        """Returns the rows of a microbatch that is not trained on, over all devices."""
+        most = min(self.microbatch_tokens // 2 // length, _FORWARD_ROWS // self.devices)
+        return max(most, 1) * self.devices
 
     def replicate(self, tree: Any) -> Any:
         return jax.device_put(tree, self.sharding())

@@ -68,6 +68,11 @@ def find(name: str, kind: parts.Kind) -> Checkpoint:
         )
     config = storage.read_json(folder / "config.json")
     architecture = describe(config, name)
+    for file in files:
+        try:
+            safetensors.safe_open(file, "numpy")  # Checks its header and its length.
+        except safetensors.SafetensorError as error:
+            raise errors.UserError(f"{file} is damaged: {error}. Download it again.") from error
     fingerprint = storage.fingerprint_files(folder / "config.json", *files)
     read = functools.partial(read_weights, files, config["model_type"])
     return Checkpoint(name, fingerprint, architecture, hub.tokenizer(folder), read)
@@ -99,13 +104,10 @@ def read_weights(files: list[pathlib.Path], family: str) -> Params:
     """Returns safetensors weights under our names. Heads that we have no use for are left out."""
     params = {}
     for file in files:
-        try:
-            with safetensors.safe_open(file, "numpy") as tensors:
-                for key in tensors.keys():  # noqa: SIM118 - it is not a dict.
-                    name = re.sub(r"^(roberta|bert|model)\.", "", key)
-                    params.update(_convert(name, tensors.get_tensor(key), family))
-        except safetensors.SafetensorError as error:
-            raise errors.UserError(f"{file} is damaged: {error}. Download it again.") from error
+        with safetensors.safe_open(file, "numpy") as tensors:
+            for key in tensors.keys():  # noqa: SIM118 - it is not a dict.
+                name = re.sub(r"^(roberta|bert|model)\.", "", key)
+                params.update(_convert(name, tensors.get_tensor(key), family))
     return traverse_util.unflatten_dict(params, sep="/")
 
 

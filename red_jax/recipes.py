@@ -17,6 +17,7 @@ class Recipe(NamedTuple):
     patience: int = 3
     validation_examples: int = 0
     checkpoint_every: int = 100
+    swap_words: float = 0.0
     dropout: float = 0.1
 
 
@@ -24,10 +25,11 @@ _CONSTANT_RATE: dict[str, Any] = {"warmup": 0.0, "final_rate": 1.0, "checkpoint_
 # "starter" stands in for "paper" and "cpu" on the starter corpus. It is too small to generalise
 # from: the lowest validation loss comes before the generator writes whole, varied sentences. So
 # that generator has no dropout, keeps its last weights, and mostly recites what it has seen.
+# Swapping words stops it from telling replies apart by their prompts, which garbles new ones.
 _RECIPES = {
     ("emobert", "paper"): Recipe(32, 2e-5, epochs=5, checkpoint_every=1000),
     ("emobert", "cpu"): Recipe(32, 2e-4, epochs=1, min_steps=300),
-    ("emobert", "starter"): Recipe(16, 3e-4, epochs=4),
+    ("emobert", "starter"): Recipe(16, 3e-4, epochs=3),
     ("emobert", "tiny"): Recipe(32, 2e-3, epochs=6),
     ("epitome", "paper"): Recipe(32, 2e-5, epochs=4, warmup=0.0, checkpoint_every=1000),
     ("epitome", "cpu"): Recipe(16, 1e-4, epochs=3),
@@ -39,7 +41,7 @@ _RECIPES = {
     ("predictor", "tiny"): Recipe(32, 2e-3, epochs=1, min_steps=100, validation_examples=1000),
     ("generator", "paper"): Recipe(512, 5e-5, epochs=50, **_CONSTANT_RATE),
     ("generator", "cpu"): Recipe(64, 7e-4, epochs=1, min_steps=600, validation_examples=2000),
-    ("generator", "starter"): Recipe(16, 1e-3, epochs=14, warmup=0.06, dropout=0.0),
+    ("generator", "starter"): Recipe(16, 1e-3, epochs=14, warmup=0.06, swap_words=0.6, dropout=0.0),
     ("generator", "tiny"): Recipe(32, 5e-3, epochs=1, min_steps=400, validation_examples=1000),
 }
 _MOST_STEPS_BETWEEN_VALIDATIONS = 500
@@ -56,6 +58,7 @@ class Schedule(settings.Train):
     keep: Literal["best", "last"]
     patience: int
     checkpoint_every: int
+    swap_words: float
     validate_every: int
     validation_examples: int
     max_steps: int
@@ -64,8 +67,14 @@ class Schedule(settings.Train):
 
 def choose(task: str, size: str, source: str) -> Recipe:
     """Returns the recipe for a task at a size, on a source."""
-    recipe = _RECIPES[task, "starter" if source == "starter" and size != "tiny" else size]
-    return recipe._replace(keep="last") if (task, source) == ("generator", "starter") else recipe
+    if source != "starter":
+        return _RECIPES[task, size]
+    recipe = _RECIPES[task, "tiny" if size == "tiny" else "starter"]
+    if task == "generator":
+        return recipe._replace(keep="last")
+    if size == "paper" and task in ("emobert", "epitome"):
+        return recipe._replace(learning_rate=5e-5)  # RoBERTa does not stand MiniLM's rate.
+    return recipe
 
 
 def complete(train: settings.Train, recipe: Recipe, examples: int) -> Schedule:

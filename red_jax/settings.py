@@ -89,6 +89,7 @@ class Train(Settings):
     validate_every: PositiveInt | None = None
     validation_examples: NonNegativeInt | None = None
     checkpoint_every: PositiveInt | None = None
+    swap_words: Fraction | None = None
     max_steps: PositiveInt | None = None
     schedule_steps: PositiveInt | None = None
     beta1: Fraction = 0.9

@@ -91,6 +91,14 @@ def test_a_bad_flag_names_its_cause(word, message):
         load("configs/epimeed_plus.py:cpu", word)
 
 
+def test_a_config_that_takes_no_size_loads_at_its_own(tmp_path):
+    own = tmp_path / "own.py"
+    own.write_text("from red_jax import defaults\nget_config = lambda: defaults.emobert('tiny')\n")
+    assert load(f"{own}:tiny") == load(str(own))
+    with pytest.raises(errors.UserError, match="gives size tiny"):
+        load(f"{own}:cpu")
+
+
 def test_a_bad_file_or_size_names_its_cause(tmp_path):
     with pytest.raises(errors.UserError, match=r"Did you mean 'configs/meed\.py'"):
         load("configs/mead.py")

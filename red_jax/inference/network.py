@@ -72,12 +72,8 @@ class Network:
             entries = examples.entries
             ratio = entries["context_length"].sum() / entries["response_length"].sum()
             context = max(context, packing.round_up(round(min(ratio, 1.5) * response), 32))
-        rows = max(1, hardware.microbatch_tokens // 2 // max(context, response))
+        rows = hardware.forward_rows(max(context, response))
         if len(examples.tokens) < rows * context // 2:
-            rows, context = (
-                1,
-                max(response, packing.round_up(limits.context_length, hardware.align)),
-            )
-        return packing.Layout(
-            rows * hardware.devices, context, response, context // _TOKENS_PER_SLOT
-        )
+            rows = hardware.devices
+            context = max(response, packing.round_up(limits.context_length, hardware.align))
+        return packing.Layout(rows, context, response, context // _TOKENS_PER_SLOT)

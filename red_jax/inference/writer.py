@@ -37,8 +37,9 @@ class Writer:
         length = packing.round_up(limits.context_length, hardware.align)
         candidates: list[list[Candidate]] = []
         while waiting := len(prompts) - len(candidates):
-            # Two shapes: a full batch, or one prompt on each device.
-            size = (most if 2 * waiting > most * hardware.devices else 1) * hardware.devices
+            # A few fixed shapes: the largest that would be more than half full.
+            shapes = (n for n in (most, min(most, 8)) if 2 * waiting > n * hardware.devices)
+            size = next(shapes, 1) * hardware.devices
             real = list(prompts[len(candidates) : len(candidates) + size])
             batch = real + real[:1] * (size - len(real))
             request = responses.Request(

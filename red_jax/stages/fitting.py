@@ -90,15 +90,17 @@ def fit(
     if training.size == 0:
         raise errors.UserError(
             "Every response is over config.data.response_length. Raise it, or set "
-            "config.data.long_responses=cut."
+            "config.data.long_responses=cut, in a new --workdir."
         )
     if not task.teaches(training.entries).any():
         raise errors.UserError(
             "No training response has a rationale, so with config.loss.floor=0 there is nothing "
-            "to learn. Set config.loss.floor=1, or config.data.relabel=True."
+            "to learn. Set config.loss.floor=1, or config.data.relabel=True, in a new --workdir."
         )
-    if validation.size == 0:
-        _LOG.warning("%s: no validation examples, so its figures are for training examples.", kind)
+    if not task.teaches(validation.entries).any():
+        _LOG.warning(
+            "%s: no validation example has a loss, so it is judged on training ones.", kind
+        )
         validation = training
 
     def initial_params() -> Params:

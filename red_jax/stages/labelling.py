@@ -5,7 +5,7 @@ import functools
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
 
-from red_jax import features, progress, storage, streams
+from red_jax import features, parts, progress, storage, streams
 from red_jax.corpora import jsonl
 from red_jax.hardware import Hardware
 from red_jax.inference import labellers
@@ -31,8 +31,12 @@ class Labellers:
     """The two trained labellers. Each is loaded when first needed, which may be never."""
 
     folder: pathlib.Path
-    fingerprint: str
     hardware: Hardware
+
+    def fingerprint(self) -> str:
+        return storage.fingerprint(
+            [parts.fingerprint(self.folder / kind) for kind in ("emobert", "epitome")]
+        )
 
     @functools.cached_property
     def _emobert(self) -> labellers.EmoBert:
@@ -65,7 +69,7 @@ def label(corpus: corpus_lib.Corpus, models: Labellers, *, again: bool) -> Dialo
                     storage.write_text(shard, "".join(jsonl.dumps(d) + "\n" for d in filled))
                     advance(len(dialogues), "")
 
-    inputs = {"corpus": corpus.fingerprint, "labellers": models.fingerprint, "again": again}
+    inputs = {"corpus": corpus.fingerprint, "labellers": models.fingerprint(), "again": again}
     folder = cache.stage("labelling", inputs, build)
 
     def read() -> Iterator[Dialogue]:

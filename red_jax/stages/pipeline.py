@@ -6,7 +6,6 @@ import logging
 import pathlib
 import shutil
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -34,14 +33,8 @@ class Trained:
 
     folder: pathlib.Path
 
-    @functools.cached_property
-    def _fingerprint(self) -> str:
-        return parts.fingerprint(self.folder)
-
     def inputs(self) -> dict[str, str | None]:
-        return {"weights": self._fingerprint}
-
-    identity = inputs
+        return {"weights": parts.fingerprint(self.folder)}
 
 
 def run(config: settings.AnyRun, folder: pathlib.Path, *, profile: bool = False) -> pathlib.Path:
@@ -63,6 +56,7 @@ def run(config: settings.AnyRun, folder: pathlib.Path, *, profile: bool = False)
         own = planned[config.task]
         assert isinstance(own, Plan)
         dialogues = _earlier_stages(config, planned, own.corpus, hardware, best.folder)
+        own.part.save(best.folder / config.task)
         best.write_manifest()
         fitting.fit(own, dialogues, hardware, folder, best.folder / config.task, profile=profile)
         return _export(best, planned, folder / saved_model.FINAL)
@@ -119,11 +113,9 @@ def _earlier_stages(
             source = fitting.fit_once(plan, dialogues or _as_given(plan.corpus), hardware)
         parts.copy(source, model_folder / kind)
 
-    identities: list[Any] = [np.dtype(hardware.dtype).name]
     for kind in _PUBLIC_SETS:
         obtain(kind)
-        identities.append(planned[kind].identity())
-    models = labelling.Labellers(model_folder, storage.fingerprint(identities), hardware)
+    models = labelling.Labellers(model_folder, hardware)
     dialogues = labelling.label(corpus, models, again=config.data.relabel)
     if "predictor" in planned and config.task != "predictor":
         obtain("predictor", dialogues)

@@ -10,7 +10,7 @@ from red_jax.models.architecture import Architecture
 from red_jax.stages import cache
 from red_jax.stages.corpus import Corpus
 
-_VOCABULARY_TURNS = 500_000
+_VOCABULARY_DIALOGUES = 200_000
 _LEARNS_FROM = {
     "emobert": "turns with a label",
     "epitome": "listener turns with empathy levels",
@@ -42,7 +42,9 @@ class Plan:
         """Returns all that decides the trained weights."""
         return self.inputs() | {
             "spec": self.part.spec.model_dump(),
-            "train": self.train.model_dump(exclude={"log_every", "microbatch_rows"}),
+            "train": self.train.model_dump(
+                exclude={"checkpoint_every", "log_every", "microbatch_rows"}
+            ),
             "recipe": self.recipe,
             "loss": self.loss.model_dump() if self.loss else None,
         }
@@ -130,13 +132,12 @@ def _tokenizer(vocabulary: settings.Vocabulary, corpus: Corpus) -> tokenization.
         return hub.tokenizer(hub.fetch(vocabulary.name, weights=False))
 
     def build(folder: pathlib.Path) -> None:
-        texts = (t.text for d in corpus.dialogues() if d.split == "train" for t in d.turns)
         # An even spread, since a corpus may be sorted by topic.
-        stride = 1 + 3 * corpus.census["train dialogues"] // _VOCABULARY_TURNS
+        stride = 1 + corpus.census["train dialogues"] // _VOCABULARY_DIALOGUES
+        training = (dialogue for dialogue in corpus.dialogues() if dialogue.split == "train")
+        texts = (t.text for d in itertools.islice(training, 0, None, stride) for t in d.turns)
         try:
-            learned = tokenization.SentencePiece.train(
-                itertools.islice(texts, 0, None, stride), vocabulary.size
-            )
+            learned = tokenization.SentencePiece.train(texts, vocabulary.size)
         except RuntimeError as error:
             raise errors.UserError(
                 f"No vocabulary of {vocabulary.size} pieces could be learned from {corpus.source} "

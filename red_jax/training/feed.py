@@ -12,7 +12,7 @@ import numpy as np
 from red_jax import hardware as hardware_lib
 from red_jax import packing, recipes
 from red_jax.examples import Examples
-from red_jax.models.inputs import Array, Batch
+from red_jax.models.inputs import Array, Batch, Tokens
 from red_jax.tasks import base
 
 _PREFETCH = 2
@@ -37,6 +37,7 @@ class Feed:
     ) -> None:
         self._task, self._examples, self._hardware = task, examples, hardware
         self._batch_size, self._seed = schedule.batch_size, schedule.seed
+        self._swap_words = schedule.swap_words
         self._order = functools.lru_cache(maxsize=2)(self._shuffle)
         self.layout = packing.balanced_layout(
             examples.entries, with_response=task.reads_response, align=hardware.align
@@ -59,6 +60,8 @@ class Feed:
         rows = self.layout.rows
         capacity = packing.round_up(self._batch_size, rows)
         batch = packing.fill(self._examples, chosen, placement, self.layout, capacity)
+        if self._swap_words:
+            self._swap(batch.context, chosen, step)
         stacked = jax.tree.map(lambda x: x.reshape(capacity // rows, rows, *x.shape[1:]), batch)
         return Update(stacked, np.int32(-(-placement.rows // rows)))
 
@@ -86,6 +89,16 @@ class Feed:
         chosen = self.chosen(step)
         chosen = chosen[self._task.teaches(self._examples.entries[chosen])]
         return chosen, packing.place(self._examples.entries[chosen], self.layout)
+
+    def _swap(self, context: Tokens, chosen: np.ndarray, step: int) -> None:
+        """Gives some contexts the words of another. Their roles, labels and levels stay."""
+        rng = np.random.default_rng([self._seed, step, 1])
+        swapped = np.unique(chosen[rng.random(len(chosen)) < self._swap_words])
+        donors = self._examples.entries[rng.integers(self._examples.size, size=len(swapped))]
+        inside_BS = (context.slot > 0) & np.isin(context.example, swapped)
+        donor_N = donors[np.searchsorted(swapped, context.example[inside_BS])]
+        places_N = donor_N["start"] + context.position[inside_BS] % donor_N["context_length"]
+        context.id[inside_BS] = self._examples.tokens["id"][places_N]
 
     def _cheapest_rows(self) -> int:
         """Returns the rows for each device that waste the least on a partly filled microbatch."""

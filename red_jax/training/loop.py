@@ -75,18 +75,27 @@ class _Best:
         )
         self.facts: dict[str, Any] | None = self._shelf.newest_facts()
 
-    def challenge(self, step: int, params: Params) -> dict[str, float]:
-        """Validates the weights, keeps them if they are the best yet, and returns their figures."""
+    def challenge(
+        self, step: int, params: Params, *, provisional: bool = False
+    ) -> dict[str, float]:
+        """Validates the weights, keeps them if they are the best yet, and returns their figures.
+
+        Provisional weights give way to the next, so `checkpoint_every` cannot change a result.
+        """
         summary, cost = self._validate(params), self._job.task.cost
         _require_finite(self._job, step, {"validation loss": summary["loss"]})
         kept = self.facts
         # A run that was killed may have left weights from beyond its last checkpoint.
         better = kept is None or (
             step > kept["step"]
-            and (self._job.schedule.keep == "last" or cost(summary) < cost(kept["validation"]))
+            and (
+                kept.get("provisional")
+                or self._job.schedule.keep == "last"
+                or cost(summary) < cost(kept["validation"])
+            )
         )
         if better:
-            self.facts = {"step": step, "validation": summary}
+            self.facts = {"step": step, "validation": summary, "provisional": provisional}
             self._shelf.save(step, params, self.facts)
             self._shelf.wait()  # No checkpoint may get ahead of the state that it implies.
         note = " (kept)" if better else ""
@@ -114,7 +123,9 @@ def _restore_or_start(job: Job, latest: checkpoints.Shelf) -> step_lib.State:
         jax.eval_shape(start, job.task.param_shapes()),
     )
     restored = latest.newest_arrays(target)
-    return restored or jax.jit(start, out_shardings=everywhere)(job.initial_params())
+    return restored or jax.jit(start, out_shardings=everywhere)(
+        job.hardware.replicate(job.initial_params())
+    )
 
 
 def _run(
@@ -139,15 +150,13 @@ def _run(
             # Reading the step before keeps one step queued, so the devices never wait for us.
             advance(1, f"loss {float(earlier['loss']):.3f}" if earlier else "")
             earlier = metrics
-            if step - start == _PROFILED_STEPS.stop:
+            if step - start == _PROFILED_STEPS[-1]:
+                jax.block_until_ready(state)
                 profiler.close()
 
             saves = step % schedule.checkpoint_every == 0
-            validates = (
-                step % schedule.validate_every == 0
-                or step == schedule.max_steps
-                or (saves and best.facts is None)  # So that a run can be loaded from then on.
-            )
+            due = step % schedule.validate_every == 0 or step == schedule.max_steps
+            validates = due or (saves and best.facts is None)  # So that the run can be loaded.
             if not (validates or saves or step == 1 or step % schedule.log_every == 0):
                 continue
             line = {name: float(value) for name, value in metrics.items()}
@@ -156,7 +165,7 @@ def _run(
             line["examples_per_second"] = (step - logged_step) * schedule.batch_size / seconds
             line["epoch"] = step * schedule.batch_size / job.training.size
             if validates:
-                summary = best.challenge(step, state.params)
+                summary = best.challenge(step, state.params, provisional=not due)
                 line |= {f"validation_{name}": value for name, value in summary.items()}
             figures.write(step, line)
             stops = validates and best.out_of_patience(step)

@@ -100,8 +100,7 @@ def make_validate(
     layout = packing.balanced_layout(
         examples.entries[chosen], with_response=task.reads_response, align=hardware.align
     )
-    rows = max(1, hardware.microbatch_tokens // 2 // (layout.context + layout.response))
-    layout = layout._replace(rows=rows * hardware.devices)
+    layout = layout._replace(rows=hardware.forward_rows(layout.context + layout.response))
 
     @hardware.over_rows
     def measure(params: Params, batch: Batch) -> base.Sums:

@@ -13,12 +13,12 @@ PAIR = {"turns": ["I have slept <NUM> hours.", "Only <NUM> hours? That is <NUM> 
 
 
 @pytest.fixture(autouse=True)
-def _one_device(monkeypatch):
+def _two_devices(monkeypatch):
     detect = hardware.detect
     monkeypatch.setattr(
         hardware,
         "detect",
-        lambda precision="auto", devices=None: detect(precision, jax.devices()[:1]),
+        lambda precision="auto", devices=None: detect(precision, jax.devices()[:2]),
     )
 
 
@@ -72,6 +72,18 @@ def test_a_labeller_trains_alone_from_an_earlier_run_and_labels_only_its_own_fie
     assert set(model.label([PAIR])[0]["turns"][1]) == {"role", "text", "label"}
     with pytest.raises(red_jax.UserError, match="has no generator"):
         model.reply("Hello.")
+
+
+def test_validation_replies_with_no_weight_do_not_choose_the_checkpoint(workdir, tmp_path):
+    def pair(split, level):
+        empathy = {"reactions": {"level": level, "spans": [[0, 10]] * level}}
+        return {"split": split, "turns": ["I am low.", {"text": "I'm sorry.", "empathy": empathy}]}
+
+    source = corpus(tmp_path, pair("train", 1), pair("validation", 0))
+    keys = {"emobert__trained": workdir, "epitome__trained": workdir, "train__batch_size": 2}
+    keys |= {"loss__token_weights": "rationale", "train__epochs": 120}
+    folder = pipeline.run(config("emoprepend", data__source=source, **keys), tmp_path / "run")
+    assert parts.read_report(folder / "generator")["step"] == 60
 
 
 def test_the_predictor_trains_alone(workdir, tmp_path):
@@ -140,4 +152,4 @@ def test_a_stage_is_planned_anew_only_when_something_that_it_depends_on_changes(
     assert changed(model__width=32) == ["predictor", "generator"]
     assert changed(epitome__loss__rationale_weight=1) == ["epitome"]
     assert changed(emobert__train__seed=1) == ["emobert"]
-    assert changed(decoding__beam_size=2) == []
+    assert changed(decoding__beam_size=2, emobert__train__checkpoint_every=3) == []

@@ -93,6 +93,11 @@ def test_the_last_weights_can_be_kept_instead_of_the_best(tmp_path):
     assert checkpoints.Shelf(tmp_path / "best").newest_facts()["step"] == 12
 
 
+def test_an_early_checkpoint_is_loadable_but_never_decides_the_best(tmp_path):
+    assert "validation_loss" in train(tmp_path, checkpoint_every=1, max_steps=4)[0]
+    assert checkpoints.Shelf(tmp_path / "best").newest_facts()["step"] == 4
+
+
 def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved(tmp_path):
     broken = jax.tree.map(lambda x: x * np.nan, toys.params(TASK))
     with pytest.raises(errors.UserError, match="is nan at step 1"):

@@ -67,6 +67,20 @@ def test_a_batch_larger_than_the_corpus_still_has_exactly_its_size():
     assert chooser.update(1).microbatches.slots.filled.sum() == 120
 
 
+def test_swapping_changes_the_words_of_a_share_of_the_contexts_and_nothing_else():
+    plain, swapped = (
+        feed.Feed(TASK, EXAMPLES, toys.schedule(batch_size=50, swap_words=share), toys.devices())
+        .update(0)
+        .microbatches
+        for share in (0.0, 0.5)
+    )
+    changed = np.unique(plain.context.example[plain.context.id != swapped.context.id])
+    assert 15 <= len(changed) <= 35
+    np.testing.assert_equal(
+        swapped._replace(context=swapped.context._replace(id=plain.context.id)), plain
+    )
+
+
 def test_the_rate_rises_falls_and_stays_wherever_the_run_ends():
     rate = step.learning_rate(toys.schedule(schedule_steps=90, max_steps=5, final_rate=0.2))
     assert [float(rate(n)) for n in (0, 9, 90, 500)] == pytest.approx([0.001, 0.01, 0.002, 0.002])
