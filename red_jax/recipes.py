@@ -37,7 +37,7 @@ _RECIPES = {
     ("epitome", "tiny"): Recipe(16, 5e-3, epochs=5),
     ("predictor", "paper"): Recipe(256, 5e-5, epochs=10, **_CONSTANT_RATE),
     ("predictor", "cpu"): Recipe(64, 3e-4, epochs=1, min_steps=300, validation_examples=2000),
-    ("predictor", "starter"): Recipe(16, 3e-4, epochs=4),
+    ("predictor", "starter"): Recipe(16, 5e-4, epochs=6, keep="last"),
     ("predictor", "tiny"): Recipe(32, 2e-3, epochs=1, min_steps=100, validation_examples=1000),
     ("generator", "paper"): Recipe(512, 5e-5, epochs=50, **_CONSTANT_RATE),
     ("generator", "cpu"): Recipe(64, 7e-4, epochs=1, min_steps=600, validation_examples=2000),

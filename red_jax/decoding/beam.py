@@ -40,7 +40,7 @@ def search(
         grown_BCT = _pick(live.tokens_BKT, parents_BC).at[:, :, time].set(tokens_BC)
         ends_BC = (tokens_BC == rules.end) | (time + 1 == rules.max_length)
 
-        sums_BK, kept_BK = jax.lax.top_k(jnp.where(ends_BC, -jnp.inf, sums_BC), beams)
+        sums_BK, kept_BK = _top_k(jnp.where(ends_BC, -jnp.inf, sums_BC), beams)
         # As in Transformers, a response may finish only from a place within the beam.
         finishes_BK = ends_BC[:, :beams] & state.searching_B[:, None]
         scores_BK = sums_BC[:, :beams] / (time + 1) ** decoding.length_penalty
@@ -81,28 +81,40 @@ def _best_continuations(
     so only those blocks are sorted. The result is exact.
     """
     prompts, beams, length = live.tokens_BKT.shape
-    base_BK = live.scores_BK - jax.nn.logsumexp(logits_VN, axis=0).reshape(prompts, beams)
-    logits_VN = rules_lib.forbid(logits_VN, live.tokens_BKT.reshape(-1, length), time, rules)
-    logits_VN = jnp.pad(
-        logits_VN, ((0, -len(logits_VN) % _BLOCK), (0, 0)), constant_values=-jnp.inf
+    forbidden_NP = rules_lib.forbidden(live.tokens_BKT.reshape(-1, length), time, rules)
+    logits_VN, taken_NP = rules_lib.forbid(logits_VN, forbidden_NP)
+    padding = ((0, -len(logits_VN) % _BLOCK), (0, 0))
+    logits_JWN = jnp.pad(logits_VN, padding, constant_values=-jnp.inf).reshape(
+        -1, _BLOCK, prompts * beams
     )
-    logits_JWBK = logits_VN.reshape(-1, _BLOCK, prompts, beams)
+    peaks_JN = logits_JWN.max(axis=1)
 
-    peaks_BN = (logits_JWBK.max(axis=1) + base_BK).swapaxes(0, 1).reshape(prompts, -1)
-    _, chosen_BC = jax.lax.top_k(peaks_BN, min(count, peaks_BN.shape[1]))
+    # The softmax's denominator, which still counts the forbidden tokens. The peaks save it a pass.
+    top_N = jnp.maximum(peaks_JN.max(axis=0), taken_NP.max(axis=1))
+    mass_N = jnp.exp(logits_VN - top_N).sum(axis=0) + jnp.exp(taken_NP.T - top_N).sum(axis=0)
+    base_BK = live.scores_BK - (top_N + jnp.log(mass_N)).reshape(prompts, beams)
+
+    logits_JWBK = logits_JWN.reshape(-1, _BLOCK, prompts, beams)
+    peaks_BN = (peaks_JN.reshape(-1, prompts, beams) + base_BK).swapaxes(0, 1).reshape(prompts, -1)
+    _, chosen_BC = _top_k(peaks_BN, min(count, peaks_BN.shape[1]))
     blocks_BC, parents_BC = jnp.divmod(chosen_BC, beams)
     logits_BCW = logits_JWBK[blocks_BC, :, jnp.arange(prompts)[:, None], parents_BC]
     sums_BCW = logits_BCW + _pick(base_BK, parents_BC)[..., None]
 
-    sums_BC, best_BC = jax.lax.top_k(sums_BCW.reshape(prompts, -1), count)
+    sums_BC, best_BC = _top_k(sums_BCW.reshape(prompts, -1), count)
     which_BC, within_BC = jnp.divmod(best_BC, _BLOCK)
     return sums_BC, _pick(parents_BC, which_BC), _pick(blocks_BC, which_BC) * _BLOCK + within_BC
 
 
 def _merge(old: Hypotheses, new: Hypotheses) -> Hypotheses:
     both = jax.tree.map(lambda *pair: jnp.concatenate(pair, axis=1), old, new)
-    scores_BK, best_BK = jax.lax.top_k(both.scores_BK, old.scores_BK.shape[1])
+    scores_BK, best_BK = _top_k(both.scores_BK, old.scores_BK.shape[1])
     return Hypotheses(_pick(both.tokens_BKT, best_BK), scores_BK)
+
+
+def _top_k(scores_BN: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+    # Without the barrier, slicing the result makes XLA's CPU backend fall back on a full sort.
+    return jax.lax.optimization_barrier(jax.lax.top_k(scores_BN, count))
 
 
 def _pick(array: jax.Array, index_BK: jax.Array) -> jax.Array:

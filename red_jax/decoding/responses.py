@@ -33,11 +33,11 @@ def write(
         return generator.apply({"params": params}, *arguments, method=method)
 
     prompt = call("read", request.context, request.intent_B, request.level_B)
-    output = call("output").padded()
+    logits = call("output").padded().folded()
 
     def step(cache: Any, *position: jax.Array) -> tuple[jax.Array, Any]:
         x_BKD, cache = call("extend", prompt, cache, *position)
-        return output.logits(x_BKD.reshape(-1, x_BKD.shape[-1])), cache
+        return logits(x_BKD.reshape(-1, x_BKD.shape[-1])), cache
 
     prompts = len(request.intent_B)
     if decoding.method == "sample":

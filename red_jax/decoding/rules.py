@@ -34,19 +34,29 @@ def last_tokens(tokens_BKT: jax.Array, time: jax.Array, rules: Rules) -> jax.Arr
     return jnp.where(time == 0, rules.start, tokens_BKT[..., time - 1])
 
 
-def forbid(logits_VN: jax.Array, tokens_NT: jax.Array, time: jax.Array, rules: Rules) -> jax.Array:
-    """Sets to -inf each token that may not follow the first `time` tokens of a response."""
+def forbidden(tokens_NT: jax.Array, time: jax.Array, rules: Rules) -> jax.Array:
+    """Lists, once each, the tokens that may not follow the first `time` of each response.
+
+    The lists are filled up with a number that is past the end of any vocabulary.
+    """
     rows, length = tokens_NT.shape
     always = jnp.array([*rules.never, jnp.where(time < rules.min_length, rules.end, _NO_TOKEN)])
-    logits_VN = logits_VN.at[always].set(-jnp.inf, mode="drop")
+    lists = [jnp.broadcast_to(always, (rows, len(always)))]
     n = rules.no_repeat_ngram
-    if not 0 < n <= length:
-        return logits_VN
-    # An n-gram is repeated by whichever token once followed the latest n - 1 tokens.
-    places = length - n + 1
-    repeats_NP = jnp.broadcast_to(jnp.arange(places) + n <= time, (rows, places))
-    for offset in range(n - 1):
-        latest_N = tokens_NT[:, time - (n - 1) + offset]
-        repeats_NP &= tokens_NT[:, offset : offset + places] == latest_N[:, None]
-    banned_NP = jnp.where(repeats_NP, tokens_NT[:, n - 1 :], _NO_TOKEN)
-    return logits_VN.at[banned_NP, jnp.arange(rows)[:, None]].set(-jnp.inf, mode="drop")
+    if 0 < n <= length:
+        # An n-gram is repeated by whichever token once followed the latest n - 1 tokens.
+        places = length - n + 1
+        repeats_NP = jnp.broadcast_to(jnp.arange(places) + n <= time, (rows, places))
+        for offset in range(n - 1):
+            latest_N = tokens_NT[:, time - (n - 1) + offset]
+            repeats_NP &= tokens_NT[:, offset : offset + places] == latest_N[:, None]
+        lists.append(jnp.where(repeats_NP, tokens_NT[:, n - 1 :], _NO_TOKEN))
+    return jnp.concatenate(lists, axis=1)
+
+
+def forbid(logits_VN: jax.Array, forbidden_NP: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the logits with -inf for each forbidden token, and what those logits were."""
+    places = forbidden_NP, jnp.arange(len(forbidden_NP))[:, None]
+    taken_NP = logits_VN.at[places].get(mode="fill", fill_value=-jnp.inf)
+    # Writing values that depend on the ones read orders the two, so XLA needs no copy.
+    return logits_VN.at[places].set(jnp.minimum(taken_NP, -jnp.inf), mode="drop"), taken_NP

@@ -41,7 +41,9 @@ def sample(
 
         last_B1 = rules_lib.last_tokens(state.tokens_BT[:, None], state.time, rules)
         logits_VB, cache = step(state.cache, last_B1, state.time, ancestry_B1T)
-        allowed_VB = rules_lib.forbid(logits_VB, state.tokens_BT, state.time, rules)
+        allowed_VB, _ = rules_lib.forbid(
+            logits_VB, rules_lib.forbidden(state.tokens_BT, state.time, rules)
+        )
         token_B = jnp.where(state.writing_B, jax.vmap(draw)(keys_B, allowed_VB.T), rules.end)
         log_p_B = jax.nn.log_softmax(logits_VB, axis=0)[token_B, jnp.arange(prompts)]
         return _State(

@@ -1,5 +1,6 @@
 """The encoder-decoder behind EmoPrepend, MEED, EPIMEED and EPIMEED+ (thesis, 3.3.2)."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -31,6 +32,19 @@ class Output(NamedTuple):
         """Returns `[V, N]`: with few rows, a CPU multiplies twice as fast this way round."""
         logits_VN = jnp.einsum("vd,nd->vn", self.table_VD, x_ND, preferred_element_type=jnp.float32)
         return logits_VN + self.bias_V[:, None]
+
+    def folded(self) -> Callable[[jax.Array], jax.Array]:
+        """Returns `logits` for repeated use, with the bias as one more column of the table.
+
+        That saves a CPU a pass over the logits. In bfloat16 it would round the bias.
+        """
+        if self.table_VD.dtype != jnp.float32:
+            return self.logits
+        bias_V1 = jnp.maximum(self.bias_V, attention.MASKED)[:, None]
+        table_VD = jnp.concatenate([self.table_VD, bias_V1], axis=1)
+        return lambda x_ND: jnp.einsum(
+            "vd,nd->vn", table_VD, jnp.pad(x_ND, ((0, 0), (0, 1)), constant_values=1)
+        )
 
 
 class Prompt(NamedTuple):
