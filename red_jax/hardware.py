@@ -73,7 +73,7 @@ def detect(
 
 def prepare_process() -> None:
     """Makes the process-wide choices of a command. A program that imports us keeps its own."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(paths.cache() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
     keep_freed_memory()

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from red_jax import examples as examples_lib
 from red_jax.examples import Examples
 from red_jax.models.inputs import Batch, Slots, Tokens
 
@@ -92,15 +91,12 @@ def fill(
         position = np.arange(len(owner)) - (np.cumsum(lengths) - lengths)[owner]
         stored = examples.tokens.take(starts[owner] + position)
         places = (placement.row * width + columns)[owner] + position
-        return Tokens(
-            *(
-                _scatter(stored[name], places, rows, width)
-                for name in examples_lib.TOKEN.names or ()
-            ),
-            position=_scatter(position.astype(np.int32), places, rows, width),
-            slot=_scatter((placement.slot + 1).astype(np.int16)[owner], places, rows, width),
-            example=_scatter(chosen.astype(np.int32)[owner], places, rows, width),
-        )
+        values = {name: stored[name] for name in stored.dtype.names or ()} | {
+            "position": position.astype(np.int32),
+            "slot": (placement.slot + 1).astype(np.int16)[owner],
+            "example": chosen.astype(np.int32)[owner],
+        }
+        return Tokens(**{name: _scatter(x, places, rows, width) for name, x in values.items()})
 
     starts, contexts = entries["start"], entries["context_length"]
     responses = entries["response_length"] * (layout.response > 0)

@@ -56,7 +56,7 @@ class GeneratorTask(base.Task):
 
     def teaches(self, entries: np.ndarray) -> np.ndarray:
         if self.weights.token_weights == "rationale" and self.weights.floor == 0:
-            return entries["has_rationale"].any(axis=1)
+            return entries["has_rationale"].sum(axis=1) > 0
         return super().teaches(entries)
 
     def _predictions(

@@ -4,7 +4,7 @@ import collections
 import concurrent.futures
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from red_jax import hardware as hardware_lib
 from red_jax import packing, recipes
 from red_jax.examples import Examples
-from red_jax.models.inputs import Array, Batch, Tokens
+from red_jax.models.inputs import Array, Tokens
 from red_jax.tasks import base
 
 _PREFETCH = 2
@@ -23,7 +23,7 @@ _OVERHEAD_TOKENS = 100  # Starting a microbatch costs about as much as this many
 class Update(NamedTuple):
     """Room for the most microbatches that an update can need, and how many this one uses."""
 
-    microbatches: Batch  # Each array has the microbatches along a new first axis.
+    microbatches: Any  # A `Batch`, whose arrays have the microbatches along a new first axis.
     count: Array
 
 

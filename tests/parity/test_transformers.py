@@ -100,7 +100,7 @@ def test_beam_search_gives_the_same_responses_and_scores(
         max_position_embeddings=32, forced_eos_token_id=None,
     )  # fmt: skip
     model = transformers.BartForConditionalGeneration(config).eval()
-    model.final_logits_bias[0, 2] = 3.0  # So that responses end at many different lengths.
+    model.final_logits_bias[0, 2] = 4.5  # So that responses end at many different lengths.
     model.save_pretrained(tmp_path)
     rng = np.random.default_rng(0)
     mask_BS = np.arange(12) < rng.integers(3, 13, (50, 1))
