@@ -50,7 +50,7 @@ def update() -> dict[str, Any]:
 
 def growth(folder: pathlib.Path) -> dict[str, Any]:
     """Prepares 10 and 100 copies of the starter corpus, then trains on each at `tiny` size."""
-    results = {}
+    results: dict[str, Any] = {}
     for copies in (10, 100):
         source = folder / f"{copies}.jsonl"
         with source.open("w", encoding="utf-8") as file:
