@@ -113,8 +113,10 @@ def _merge(old: Hypotheses, new: Hypotheses) -> Hypotheses:
 
 
 def _top_k(scores_BN: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
-    # Without the barrier, slicing the result makes XLA's CPU backend fall back on a full sort.
-    return jax.lax.optimization_barrier(jax.lax.top_k(scores_BN, count))
+    # Without barriers, slicing the results makes XLA's CPU backend fall back on a full sort.
+    # Each gets its own, since one around the pair aborts the compiler on several devices.
+    scores_BK, places_BK = jax.lax.top_k(scores_BN, count)
+    return jax.lax.optimization_barrier(scores_BK), jax.lax.optimization_barrier(places_BK)
 
 
 def _pick(array: jax.Array, index_BK: jax.Array) -> jax.Array:
