@@ -28,7 +28,7 @@ _CONSTANT_RATE: dict[str, Any] = {"warmup": 0.0, "final_rate": 1.0, "checkpoint_
 # Swapping words stops it from telling replies apart by their prompts, which garbles new ones.
 _RECIPES = {
     ("emobert", "paper"): Recipe(32, 2e-5, epochs=5, checkpoint_every=1000),
-    ("emobert", "cpu"): Recipe(32, 2e-4, epochs=1, min_steps=300),
+    ("emobert", "cpu"): Recipe(64, 3e-4, epochs=3, min_steps=300),
     ("emobert", "starter"): Recipe(16, 3e-4, epochs=3),
     ("emobert", "tiny"): Recipe(32, 2e-3, epochs=6),
     ("epitome", "paper"): Recipe(32, 2e-5, epochs=4, warmup=0.0, checkpoint_every=1000),
