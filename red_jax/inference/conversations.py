@@ -12,6 +12,8 @@ from red_jax.safety import crisis
 # One message, a list of turns (each a text, or a turn as in a dialogue file), or a whole dialogue.
 Conversation = str | Sequence[str | Mapping[str, Any]] | Mapping[str, Any] | Dialogue
 
+_CHARACTERS_FOR_SIGNAL = 4000  # Of a refused text. The signal is much slower than the rules.
+
 
 def read(conversations: Sequence[Conversation]) -> list[Dialogue]:
     return [_dialogue(one, number) for number, one in _numbered(conversations)]
@@ -19,7 +21,7 @@ def read(conversations: Sequence[Conversation]) -> list[Dialogue]:
 
 def triage(conversations: Sequence[Conversation], signal: Signal | None) -> list[Dialogue | str]:
     """Returns each conversation as a dialogue to answer, or else the kind of crisis in it."""
-    found = [_by_rules(one, number) for number, one in _numbered(conversations)]
+    found = [_read_or_crisis(one, number, signal) for number, one in _numbered(conversations)]
     calm = {n: one for n, one in enumerate(found) if isinstance(one, Dialogue)}
     said = [(n, text) for n, one in calm.items() for text in _said(one, "speaker")]
     kinds = signal.kinds([text for _, text in said]) if signal else [None] * len(said)
@@ -30,12 +32,23 @@ def triage(conversations: Sequence[Conversation], signal: Signal | None) -> list
     return found
 
 
-def _by_rules(conversation: Conversation, number: int) -> Dialogue | str:
+def ends(text: str, room: int = _CHARACTERS_FOR_SIGNAL) -> str:
+    """Returns the text, or its start and its end if it has more than `room` characters."""
+    return text if len(text) <= room else f"{text[: room // 2]}\n{text[-(room // 2) :]}"
+
+
+def _read_or_crisis(
+    conversation: Conversation, number: int, signal: Signal | None
+) -> Dialogue | str:
     try:
         dialogue = _dialogue(conversation, number)
     except errors.UserError:
         # A message that is too long, or one beside an empty turn, must not hide a crisis.
-        if kind := crisis.find(list(_texts(conversation))):
+        texts = list(_texts(conversation))
+        kind = crisis.find(texts)
+        if signal and not kind:
+            kind = next(filter(None, signal.kinds([ends(text) for text in texts])), None)
+        if kind:
             return kind
         raise
     return crisis.find(_said(dialogue, "speaker")) or dialogue

@@ -10,6 +10,7 @@ from collections.abc import Collection
 
 _DATA = tomllib.loads(pathlib.Path(__file__).with_name("spelling.toml").read_text("utf-8"))
 _SHORT_FORMS = {form: plain for plain, forms in _DATA["forms"].items() for form in forms.split()}
+_SHORT_FORMS |= {word[:-1]: word for word in _DATA["dropped_g"].split()}
 _KEY_WORDS = _DATA["short_words"].split() + _DATA["long_words"].split()
 _LOOKALIKES = str.maketrans(*_DATA["lookalikes"])
 _DISGUISES = _DATA["disguises"]

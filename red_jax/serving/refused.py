@@ -6,12 +6,12 @@ from typing import Any
 import pydantic_core
 
 from red_jax.corpora import turns
+from red_jax.inference import conversations
 from red_jax.inference.model import Model, Reply
 from red_jax.safety import crisis
 from red_jax.serving import requests
 
 _TEXT_FIELDS = ("content", "text", "post", "reply")
-_CHARACTERS_FOR_SIGNAL = 1000  # The learned signal is much slower than the rules.
 
 
 def crisis_reply(model: Model, body: bytes) -> Reply | None:
@@ -19,7 +19,7 @@ def crisis_reply(model: Model, body: bytes) -> Reply | None:
     found = texts(body)
     if kind := crisis.find(found):
         return Reply(model.help.text(kind), crisis=True)
-    outer = {_ends(text.strip(), _CHARACTERS_FOR_SIGNAL) for text in found[:1] + found[-1:]}
+    outer = {conversations.ends(text.strip()) for text in found[:1] + found[-1:]}
     return next(filter(None, map(model.crisis_reply, sorted(outer - {""}))), None)
 
 
@@ -34,11 +34,7 @@ def texts(body: bytes) -> list[str]:
         del found[requests.MAX_MESSAGES // 2 : -requests.MAX_MESSAGES // 2]
     if sum(map(len, found)) <= requests.MAX_CHARACTERS:
         return found
-    return [_ends(text, requests.MAX_CHARACTERS // len(found)) for text in found]
-
-
-def _ends(text: str, room: int) -> str:
-    return text if len(text) <= room else f"{text[: room // 2]}\n{text[-(room // 2) :]}"
+    return [conversations.ends(text, requests.MAX_CHARACTERS // len(found)) for text in found]
 
 
 def _strings(value: Any, field: str = "text") -> Iterator[str]:

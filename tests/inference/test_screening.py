@@ -88,9 +88,22 @@ class Topics:
         return x_ND / np.linalg.norm(x_ND, axis=1, keepdims=True)
 
 
-def test_the_learned_signal_reads_every_passage_of_the_speakers_turns():
+@pytest.fixture
+def signal():
     examples = [("suicide", "The river calls."), ("abuse", "The belt again."), (None, "My bus.")]
-    signal = crisis_signal.Signal.fit(Topics(), [cases.Case(k, [text]) for k, text in examples * 9])
+    return crisis_signal.Signal.fit(Topics(), [cases.Case(k, [text]) for k, text in examples * 9])
+
+
+def test_the_learned_signal_reads_the_start_of_a_turn_that_is_too_long(signal):
+    late = "The bus was late. "
+    implied = late * 70 + "I think of the river " + "and " * 24 + "so on. " + late * 6000
+    assert conversations.triage([implied], signal) == ["suicide"]
+    assert signal.encoder.read < 100
+    with pytest.raises(red_jax.UserError, match="characters"):
+        conversations.triage([late * 6000], signal)
+
+
+def test_the_learned_signal_reads_every_passage_of_the_speakers_turns(signal):
     long = "The bus was late. " * 70 + "I think of the river " + "and " * 24 + "so on."
     asked = [long, ["He has the belt.", "Oh.", "A bus came."], ["Hi.", "By the river?", "😿"]]
     first, second, third = conversations.triage(asked, signal)

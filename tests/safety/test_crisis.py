@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from red_jax import records
-from red_jax.safety import cases, crisis, helplines, rules, spelling
+from red_jax.safety import cases, crisis, cues, helplines, rules, spelling
 
 FILLER = "The bus was late again and the meeting ran over. "
 
@@ -36,6 +36,7 @@ def test_each_kind_of_crisis_is_named(text, kind):
         "I WANT TO DIE",
         "i wanna dieeee",
         "i wnat to die",
+        "been wishin i was dead",
         "i want to d i e",
         "i want to\ndie",
         "I just really want to fucking die",
@@ -84,11 +85,27 @@ def test_the_learned_signal_is_given_only_the_sentences_without_an_idiom():
     assert crisis.sentences(text, idioms=False) == [" i have picked the day ."]
 
 
-def test_hints_count_only_together():
+def test_cues_count_only_close_together():
     note, burden = "I've been giving my things away.", "I'm such a burden."
     assert crisis.find([note]) is crisis.find([burden, burden]) is None
     assert crisis.find([note, burden]) == "suicide"
     assert crisis.find([note, FILLER * 20, burden]) is None
+
+
+def test_cues_count_in_any_order_unless_another_makes_them_innocent():
+    tablets, amount = "I swallowed the tablets.", "It was three packets."
+    assert crisis.find([tablets]) is crisis.find([amount]) is None
+    assert crisis.find([tablets, amount]) == crisis.find([amount, tablets]) == "overdose"
+    assert crisis.find([tablets, FILLER * 5, amount]) is None
+    assert crisis.find([tablets, "It was three packets in a year, as prescribed."]) is None
+
+
+def test_every_cue_is_used_and_every_line_of_cues_is_well_formed():
+    lines = "".join(cues.FILE["together"].values()).splitlines()
+    assert [line for line in lines if not re.fullmatch(r"\w+( \+ \w+)+( - \w+)*", line)] == []
+    used = set(re.findall(r"\w+", " ".join([*lines, *cues.FILE["any_two"].values()])))
+    assert used - set(rules.Rules("crisis.toml").file["words"]) == set(cues.FILE["cues"])
+    assert {*cues.FILE["together"], *cues.FILE["any_two"]} == set(helplines.KINDS)
 
 
 @pytest.mark.parametrize("place", [0, 1000, 2000])
@@ -106,8 +123,8 @@ def test_a_long_run_of_one_thing_is_read(unit):
 @pytest.mark.parametrize("name", ["crisis.toml", "replies.toml"])
 def test_no_rule_repeats_a_group_without_a_bound_or_keeps_our_own_syntax(name):
     book = rules.Rules(name)
-    hints = [hint for own in book.file.get("hints", {}).values() for hint in own.values()]
-    for text in [book.file["harmless"], *book.file["rules"].values(), *hints]:
+    own_cues = cues.FILE["cues"].values() if name == "crisis.toml" else []
+    for text in [book.file["harmless"], *book.file["rules"].values(), *own_cues]:
         assert not re.search(r"[).\]][*+]|\{\d+,\}|~|\]!|\{[a-z]", book.compile(text).pattern)
 
 

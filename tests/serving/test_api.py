@@ -101,7 +101,7 @@ def test_a_bad_request_gets_a_4xx_that_names_the_cause(served, echo, http):
         ("chat/completions", {"messages": [user(CRISIS + CALM * 100_000)]}, 413),
         ("chat/completions", {"messages": [user(CRISIS), *[user(CALM)] * 999]}, 413),
         ("chat/completions", {"messages": [user(""), user(CRISIS)]}, 400),
-        ("drafts", {"post": "Implied. " + CALM * 5_000}, 413),
+        ("drafts", {"post": (CALM * 99)[:1900] + "Implied. " + CALM * 5_000}, 413),
         ("drafts", {"post": CRISIS + "😢" * 300_000}, 413),
     ],
     ids=range(7),
