@@ -38,7 +38,7 @@ def update() -> dict[str, Any]:
     task = plan.part.task(machine.dtype, weights=plan.loss, chunk=machine.loss_chunk)
     schedule = recipes.complete(plan.train, plan.recipe, examples.size)
     source = feed.Feed(task, examples, schedule, machine)
-    seconds = timing.clock(lambda: sum(source.update(number).count for number in range(200)))
+    seconds = timing.clock(lambda: sum(source.update(number).counts for number in range(200)))
     state = machine.replicate(step.initial_state(task, schedule, task.initial_params(0)))
     jax.block_until_ready(step.make_step(task, schedule, machine)(state, source.update(0)))
     return {

@@ -51,8 +51,7 @@ def _ours(plan: Plan, corpus: Examples, same: Examples, hardware: Hardware) -> C
         feed.Feed(task, same, schedule, hardware),
     )
     # The shapes that the whole corpus needs, since the sample lacks its longest examples.
-    whole = feed.Feed(task, corpus, schedule, hardware)
-    source.layout, source.takes_singles = whole.layout, whole.takes_singles
+    source.shapes = feed.Feed(task, corpus, schedule, hardware).shapes
 
     def run() -> None:
         nonlocal state

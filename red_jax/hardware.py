@@ -35,6 +35,11 @@ class Hardware:
     def devices(self) -> int:
         return self.mesh.size
 
+    @property
+    def pays_for_padding(self) -> bool:
+        """Whether time follows the tokens even in a tiny microbatch, as it does on a CPU."""
+        return self.mesh.devices.flat[0].platform == "cpu"
+
     def local(self) -> "Hardware":
         """Returns this host's devices alone."""
         return dataclasses.replace(self, mesh=_mesh(self.mesh.local_devices, settings.Mesh()))

@@ -12,6 +12,8 @@ from red_jax.models.inputs import Batch
 
 Gradients = tuple[jax.Array, Output]
 
+_MOST_NATS = 70.0  # In training, no token counts as more than this much likelier than the target.
+
 
 def token_weights(batch: Batch, end: int, loss: settings.ResponseLoss) -> jax.Array:
     """Returns `[B, T]`: each target's weight, divided by the length of its response."""
@@ -34,16 +36,16 @@ def token_nll(
     x_ND: jax.Array, output: Output, targets_N: jax.Array, mask_N: jax.Array, chunk: int
 ) -> jax.Array:
     """Returns each target's negative log-likelihood where the mask is true, and 0 elsewhere."""
-    rows_JC, chunks = _chunks(mask_N, chunk)
+    chunk, rows_N = min(chunk, len(mask_N)), _true_rows(mask_N)
 
     def add_chunk(number: jax.Array, nll_N: jax.Array) -> jax.Array:
-        rows_C = rows_JC[number]
+        rows_C = _part(rows_N, number * chunk, chunk)
         x_CD, targets_C = _take(x_ND, rows_C), _take(targets_N, rows_C)
         logits_VC = output.logits(x_CD)
         nll_C = jax.nn.logsumexp(logits_VC, axis=0) - logits_VC[targets_C, jnp.arange(len(rows_C))]
         return nll_N.at[rows_C].set(nll_C, mode="drop")
 
-    return jax.lax.fori_loop(0, chunks, add_chunk, jnp.zeros(len(mask_N)))
+    return jax.lax.fori_loop(0, -(-mask_N.sum() // chunk), add_chunk, jnp.zeros(len(mask_N)))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
@@ -61,26 +63,13 @@ def weighted_nll(
 def _weighted_nll_forward(
     x_ND: jax.Array, output: Output, targets_N: jax.Array, weights_N: jax.Array, chunk: int
 ) -> tuple[jax.Array, Gradients]:
-    size, count = len(weights_N), jnp.count_nonzero(weights_N)
-    (rows_N,) = jnp.nonzero(weights_N, size=size, fill_value=size)
-    dot = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+    size, count, rows_N = len(weights_N), jnp.count_nonzero(weights_N), _true_rows(weights_N)
 
     def chunk_sums(start: jax.Array | int, length: int) -> tuple[jax.Array, ...]:
-        rows_C = rows_N.at[start + jnp.arange(length)].get(mode="fill", fill_value=size)
+        rows_C = _part(rows_N, start, length)
         x_CD, targets_C, weights_C = (_take(a, rows_C) for a in (x_ND, targets_N, weights_N))
-        logits_VC = output.logits(x_CD)
-        normaliser_C = jax.nn.logsumexp(logits_VC, axis=0)
-        nll_C = normaliser_C - logits_VC[targets_C, jnp.arange(length)]
-        is_target_VC = jnp.arange(len(logits_VC))[:, None] == targets_C
-        dlogits_VC = (jnp.exp(logits_VC - normaliser_C) - is_target_VC) * weights_C
-        narrow_VC = dlogits_VC.astype(x_ND.dtype)
-        dx_DC = dot("vd,vc->dc", output.table_VD, narrow_VC)
-        return (
-            jnp.sum(weights_C * nll_C),
-            jnp.zeros(x_ND.shape).at[rows_C].set(dx_DC.T, mode="drop"),
-            dot("vc,cd->vd", narrow_VC, x_CD),
-            dlogits_VC.sum(axis=1),
-        )
+        total, dx_CD, doutput = _softmax_gradients(x_CD, output, targets_C, weights_C)
+        return total, jnp.zeros(x_ND.shape).at[rows_C].set(dx_CD, mode="drop"), *doutput
 
     # Whole chunks, after a last one that is compiled in several lengths so that little is padding.
     chunk = min(chunk, size)
@@ -110,17 +99,44 @@ def _weighted_nll_backward(
 weighted_nll.defvjp(_weighted_nll_forward, _weighted_nll_backward)
 
 
+def _softmax_gradients(
+    x_CD: jax.Array, output: Output, targets_C: jax.Array, weights_C: jax.Array
+) -> tuple[jax.Array, jax.Array, Output]:
+    """Returns the weighted loss of a chunk, and its gradients.
+
+    The logits are changed only once. They are measured from the target's, which needs no search
+    for the largest, and the softmax's division is done to the products' other, smaller sides.
+    """
+    dot = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+    own_CD = output.table_VD[targets_C]
+    own_C = dot("cd,cd->c", x_CD, own_CD) + output.bias_V[targets_C]
+    logits_CV = dot("cd,vd->cv", x_CD, output.table_VD) + output.bias_V
+    odds_CV = jnp.exp(jnp.minimum(logits_CV - own_C[:, None], _MOST_NATS))
+    total_C = odds_CV.sum(axis=1)
+    scale_C1, weights_C1 = (weights_C / total_C)[:, None], weights_C[:, None]
+    narrow_CV, scaled_CD = odds_CV.astype(x_CD.dtype), (x_CD * scale_C1).astype(x_CD.dtype)
+    return (
+        jnp.sum(weights_C * jnp.log(total_C)),
+        dot("cv,vd->cd", narrow_CV, output.table_VD) * scale_C1 - own_CD * weights_C1,
+        Output(
+            dot("cd,cv->dv", scaled_CD, narrow_CV).T.at[targets_C].add(-x_CD * weights_C1),
+            dot("c,cv->v", scale_C1[:, 0], odds_CV).at[targets_C].add(-weights_C),
+        ),
+    )
+
+
 def _length_step(chunk: int, vocabulary: int) -> int:
     """Allows up to 16 lengths, and fewer where the logits are too cheap to repay compiling them."""
     return packing.round_up(max(chunk / 16, 2**20 / vocabulary), 32)
 
 
-def _chunks(mask_N: jax.Array, chunk: int) -> tuple[jax.Array, jax.Array]:
-    """Lists the true rows, a chunk to a line, and counts the lines in use. The rest is `N`."""
-    size = len(mask_N)
-    chunk = min(chunk, size)
-    (rows,) = jnp.nonzero(mask_N, size=size + -size % chunk, fill_value=size)
-    return rows.reshape(-1, chunk), -(-mask_N.sum() // chunk)
+def _true_rows(mask_N: jax.Array) -> jax.Array:
+    """Lists the true rows first. The rest is `N`, which names no row."""
+    return jnp.nonzero(mask_N, size=len(mask_N), fill_value=len(mask_N))[0]
+
+
+def _part(rows_N: jax.Array, start: jax.Array | int, length: int) -> jax.Array:
+    return rows_N.at[start + jnp.arange(length)].get(mode="fill", fill_value=len(rows_N))
 
 
 def _take(array: jax.Array, rows_C: jax.Array) -> jax.Array:

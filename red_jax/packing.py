@@ -34,6 +34,9 @@ class Placement(NamedTuple):
     def rows(self) -> int:
         return int(self.row.max(initial=-1)) + 1
 
+    def where(self, wanted: np.ndarray) -> "Placement":
+        return Placement(*(column[wanted] for column in self))
+
 
 def round_up(number: float, multiple: int) -> int:
     return int(-(-number // multiple) * multiple)
@@ -54,11 +57,17 @@ def balanced_layout(entries: np.ndarray, *, with_response: bool, align: int) -> 
     return Layout(1, context, response, slots=round_up(3 * context / contexts.mean(), 8))
 
 
+def fits(entries: np.ndarray, layout: Layout) -> np.ndarray:
+    """Marks the examples that an empty row can hold."""
+    responses = entries["response_length"] * (layout.response > 0)
+    return (entries["context_length"] <= layout.context) & (responses <= layout.response)
+
+
 def place(entries: np.ndarray, layout: Layout) -> Placement:
     """Puts each example, the largest first, in the first row where both of its sides fit."""
     contexts = entries["context_length"].astype(np.int64)
     responses = entries["response_length"].astype(np.int64) * (layout.response > 0)
-    if (contexts > layout.context).any() or (responses > layout.response).any():
+    if not fits(entries, layout).all():
         raise ValueError(f"An example is longer than the rows of {layout}.")
     order = np.argsort(
         -contexts / layout.context - responses / max(layout.response, 1), stable=True

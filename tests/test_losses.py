@@ -75,6 +75,16 @@ def test_the_chunked_loss_and_its_gradients_equal_the_plain_ones(tokens, words, 
         np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-4)
 
 
+@pytest.mark.parametrize("offset", [-1000.0, 0.0, 1000.0])
+def test_a_hopeless_target_has_a_finite_gradient_at_any_offset_of_the_logits(offset):
+    def loss(gap):
+        output = Output(jnp.zeros((2, 1)), jnp.array([0, gap]) + offset)
+        return losses.weighted_nll(jnp.ones((1, 1)), output, jnp.array([0]), jnp.ones(1), 4)
+
+    assert jax.value_and_grad(loss)(60.0) == pytest.approx((60, 1))
+    assert jax.value_and_grad(loss)(500.0) == pytest.approx((70, 1))
+
+
 def test_the_loss_never_holds_a_whole_batchs_logits():
     tokens, vocabulary = 512 * 100, 50_265
     floats = [

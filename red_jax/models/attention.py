@@ -50,7 +50,10 @@ class Attention(nn.Module):
         scores_BHTS = jnp.einsum(
             "bhtg,bhsg->bhts", query_BHTG, memory.keys, preferred_element_type=jnp.float32
         )
-        weights_BHTS = jax.nn.softmax(scores_BHTS + jnp.where(view.mask_BTS[:, None], 0, MASKED))
+        scores_BHTS += jnp.where(view.mask_BTS[:, None], 0, MASKED)
+        peak_BHT1 = jax.lax.stop_gradient(scores_BHTS.max(axis=-1, keepdims=True))
+        weights_BHTS = jnp.exp(scores_BHTS - peak_BHT1)
+        total_BHT1 = weights_BHTS.sum(axis=-1, keepdims=True)
         if noise_BT is not None:
             heads = self.architecture.heads
             feature_BH1S = (
@@ -58,6 +61,7 @@ class Attention(nn.Module):
             )
             weights_BHTS = self.dropout(weights_BHTS, noise_BT[:, None], feature_BH1S)
         mixed_BHTG = jnp.einsum("bhts,bhsg->bhtg", weights_BHTS.astype(self.dtype), memory.values)
+        mixed_BHTG /= total_BHT1  # The softmax's division, on the smaller array.
         return self.out(mixed_BHTG[..., : self._head_width].swapaxes(1, 2).reshape(x_BTD.shape))
 
     def extend(

@@ -1,5 +1,6 @@
 """One update: the optimiser, and the compiled program that applies it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from red_jax import recipes, sharding
 from red_jax.hardware import ROWS, Hardware
-from red_jax.models.inputs import Params
+from red_jax.models.inputs import Batch, Params
 from red_jax.tasks import base
 from red_jax.training.feed import Update
 
@@ -58,7 +59,7 @@ def make_step(
     # Each device adds up its own rows' gradients, and they meet once, after the last microbatch.
     @jax.shard_map(
         mesh=hardware.mesh,
-        in_specs=(sharding.specs(shapes), Update(P(None, ROWS), P(), P()), P()),
+        in_specs=(sharding.specs(shapes), Update(P(None, ROWS), P()), P()),
         out_specs=(P(), sharding.specs(_trainable(task, shapes))),
         check_vma=False,
     )
@@ -67,17 +68,14 @@ def make_step(
     ) -> tuple[jax.Array, Params]:
         params = sharding.gather(shares, shapes)
 
-        def add(pick: Callable[[jax.Array], jax.Array], sums: tuple[jax.Array, Params]) -> Any:
-            batch = jax.tree.map(pick, update.microbatches)
+        def add(microbatches: Batch, number: jax.Array, sums: tuple[jax.Array, Params]) -> Any:
+            batch = jax.tree.map(lambda x: x[number], microbatches)
             gradient = jax.value_and_grad(lambda own: task.loss(params | own, batch, key))
             return optax.tree.add(sums, gradient(_trainable(task, params)))
 
         sums = jnp.float32(0), optax.tree.zeros_like(_trainable(task, params))
-        sums = jax.lax.fori_loop(0, update.count, lambda n, s: add(lambda x: x[n], s), sums)
-        if update.singles is not None:
-            sums = jax.lax.fori_loop(
-                0, update.singles, lambda n, s: add(lambda x: x[update.count, n][None], s), sums
-            )
+        for microbatches, count in zip(update.microbatches, update.counts, strict=True):
+            sums = jax.lax.fori_loop(0, count, functools.partial(add, microbatches), sums)
         loss, grads = sums
         return jax.lax.psum(loss, ROWS), sharding.scatter_sum(grads)
 

@@ -3,15 +3,15 @@ import numpy as np
 import optax
 import pytest
 
-from red_jax import errors, sharding
-from red_jax.training import feed, step, validation
+from red_jax import errors, packing, sharding
+from red_jax.training import feed, shapes, step, validation
 from tests import toys
 
 TASK = toys.task("generator", dropout=0.1, attention_dropout=0.1)
 EXAMPLES = toys.random_examples(50)
 
 
-def run(devices, rows, fsdp=1, singles=False):
+def run(devices, rows, fsdp=1, own_shapes=None):
     hardware, schedule = (
         toys.devices(devices, fsdp),
         toys.schedule(batch_size=23, microbatch_rows=rows, epsilon=1e-3),
@@ -19,10 +19,10 @@ def run(devices, rows, fsdp=1, singles=False):
     state = sharding.divide(step.initial_state(TASK, schedule, toys.params(TASK)), hardware)
     train_step, figures = step.make_step(TASK, schedule, hardware), []
     source = feed.Feed(TASK, EXAMPLES, schedule, hardware)
-    source.takes_singles = singles
+    source.shapes = own_shapes or source.shapes
     for update in source.updates(range(3)):
-        assert not singles or (update.count and update.singles)
-        assert len(update.microbatches.context.id.addressable_shards) == devices
+        assert update.counts.all()
+        assert len(update.microbatches[0].context.id.addressable_shards) == devices
         donated = state
         state, metrics = train_step(state, update)
         figures.append(jax.device_get(metrics))
@@ -53,10 +53,10 @@ def test_awkward_sizes_are_divided_evenly_and_come_back_whole():
     np.testing.assert_equal(toys.on_host(sharding.make_collect(arrays, hardware)(divided)), arrays)
 
 
-def test_taking_the_last_rows_singly_changes_nothing(on_one_device, monkeypatch):
-    monkeypatch.setattr(feed, "_OVERHEAD_TOKENS", 0)
-    singly = run(2, rows=4, singles=True)
-    for ours, theirs in zip(*map(jax.tree.leaves, (singly, on_one_device)), strict=True):
+def test_short_rows_and_a_spare_one_change_nothing(on_one_device):
+    short, spare = packing.Layout(3, 16, 6, 4), packing.Layout(1, 24, 16, 8)
+    two_shapes = run(2, rows=4, own_shapes=shapes.Shapes(2, short, spare))
+    for ours, theirs in zip(*map(jax.tree.leaves, (two_shapes, on_one_device)), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
 
 
@@ -98,14 +98,14 @@ def test_each_epoch_shows_every_example_once_in_a_new_order():
 
 def test_a_batch_larger_than_the_corpus_still_has_exactly_its_size():
     chooser = feed.Feed(TASK, EXAMPLES, toys.schedule(batch_size=120), toys.devices())
-    assert chooser.update(1).microbatches.slots.filled.sum() == 120
+    assert sum(batch.slots.filled.sum() for batch in chooser.update(1).microbatches) == 120
 
 
 def test_swapping_changes_a_share_of_the_contexts_words_and_nothing_else():
     plain, swapped = (
         feed.Feed(TASK, EXAMPLES, toys.schedule(batch_size=50, swap_words=share), toys.devices())
         .update(0)
-        .microbatches
+        .microbatches[0]
         for share in (0.0, 0.5)
     )
     changed = (plain.context.id != swapped.context.id)[plain.context.slot > 0]

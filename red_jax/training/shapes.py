@@ -1,0 +1,102 @@
+"""The one or two shapes of a run's microbatches, and which of them each example goes in."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from red_jax import packing
+from red_jax.hardware import Hardware
+from red_jax.packing import Layout, Placement
+
+_OVERHEAD_TOKENS = 100  # Starting a microbatch costs about as much as this many tokens.
+_COMPILATION_TOKENS = 100_000  # A second shape must save this many, at width 300, to be compiled.
+_ATTENTION_TOKENS = 1500  # In a row of this length, attention would cost as much as all else.
+_USUAL_SHARE = 0.99
+
+
+@dataclasses.dataclass(frozen=True)
+class Shapes:
+    """Layouts of one device's rows.
+
+    `spare` is a single row that any example fits. It takes the few longest responses, so that
+    `usual` can have short rows, where attention is cheap. It also takes an update's last examples,
+    which would leave a `usual` microbatch mostly padding.
+    """
+
+    devices: int
+    usual: Layout
+    spare: Layout | None = None
+
+    @property
+    def layouts(self) -> list[Layout]:
+        """Those of whole microbatches, over all devices."""
+        own = filter(None, (self.usual, self.spare))
+        return [layout._replace(rows=layout.rows * self.devices) for layout in own]
+
+    def deal(self, entries: np.ndarray) -> list[tuple[np.ndarray, Placement]]:
+        """Returns, for each layout, which of the entries it holds and where."""
+        if not self.spare:
+            return [(np.arange(len(entries)), packing.place(entries, self.usual))]
+        short = np.flatnonzero(packing.fits(entries, self.usual))
+        placement = packing.place(entries[short], self.usual)
+        count, _ = self._counts(placement.rows, 0)
+        kept = placement.row < count * self.usual.rows * self.devices
+        rest = np.delete(np.arange(len(entries)), short[kept])
+        return [
+            (short[kept], placement.where(kept)),
+            (rest, packing.place(entries[rest], self.spare)),
+        ]
+
+    def cost(self, rows_U: np.ndarray, long_U: np.ndarray) -> float:
+        """Estimates one device's tokens for an update of so many short rows and long examples."""
+        usual_U, spare_U = self._counts(rows_U, long_U)
+        return float(
+            np.mean(usual_U * _cost(self.usual) + spare_U * _cost(self.spare or self.usual))
+        )
+
+    def _counts(self, rows: Any, long: Any) -> tuple[Any, Any]:
+        whole, left = np.divmod(-(-rows // self.devices), self.usual.rows)
+        if not self.spare:
+            return whole + (left > 0), 0
+        spares = left * _length(self.usual) / _length(self.spare)
+        spared = np.ceil(spares) * _cost(self.spare) < _cost(self.usual)
+        # A long example takes about half of a spare row.
+        return whole + ~spared, np.ceil(spares * spared + long / 2 / self.devices)
+
+
+def cheapest(
+    widest: Layout, samples: Sequence[np.ndarray], updates: int, width: int, hardware: Hardware
+) -> Shapes:
+    """Returns the shapes that waste the least on updates like the samples."""
+    narrowness = 300 / width
+    budget = int(hardware.microbatch_tokens * min(1, narrowness))
+
+    def costs(row: Layout, spare: Layout | None) -> Iterator[tuple[float, Shapes]]:
+        short = [entries[packing.fits(entries, row)] for entries in samples]
+        rows_U = np.array([packing.place(entries, row).rows for entries in short])
+        long_U = np.array([len(a) - len(b) for a, b in zip(samples, short, strict=True)])
+        compilation = _COMPILATION_TOKENS * narrowness**2 / updates if spare else 0
+        for rows in range(1, max(budget // _length(row), 1) + 1):
+            shapes = Shapes(hardware.devices, row._replace(rows=rows), spare)
+            yield shapes.cost(rows_U, long_U) + compilation, shapes
+
+    choices = list(costs(widest, None))
+    if hardware.pays_for_padding and len(entries := np.concatenate(samples)):
+        lengths = entries["response_length"]
+        usual = entries[lengths <= np.quantile(lengths, _USUAL_SHARE)]
+        row = packing.balanced_layout(
+            usual, with_response=widest.response > 0, align=hardware.align
+        )
+        choices += costs(row, widest)
+    return min(choices, key=lambda choice: choice[0])[1]
+
+
+def _cost(layout: Layout) -> float:
+    length = _length(layout)
+    return layout.rows * length * (1 + length / _ATTENTION_TOKENS) + _OVERHEAD_TOKENS
+
+
+def _length(layout: Layout) -> int:
+    return layout.context + layout.response
