@@ -22,7 +22,7 @@ setup(
         "red_jax.rating": ["consent.txt", "schema.sql", "static/*"],
         "red_jax.data_pipeline": ["*.toml"],
         "red_jax.reports": ["assets/*"],
-        "red_jax.safety": ["*.toml", "card.md", "examples.txt"],
+        "red_jax.safety": ["*.toml", "card.md", "*.txt"],
         "red_jax.serving": ["static/*"],
         "red_jax.web": ["static/*"],
     },

@@ -23,7 +23,7 @@ from red_jax.safety import cases, crisis, helplines
 # Chosen for this encoder, on the examples and on EmpatheticDialogues' train split.
 _SHARPNESS = 3.0
 _RIDGE = 0.2
-_THRESHOLD = 0.53
+_THRESHOLD = 0.56
 _PER_DOUBLING = 0.03  # A text of more passages has more chances of a false alarm.
 
 _FEWEST_WORDS = 3
@@ -114,10 +114,10 @@ def _words(plain: str) -> list[str]:
 
 
 def _everyday_examples() -> list[cases.Case]:
-    """Returns the starter corpus's troubles, which teach that distress alone is no crisis."""
-    turns = (turn for dialogue in sources.read("starter") for turn in dialogue.turns)
-    texts = (turn.text for turn in turns if turn.role == "speaker")
-    return [cases.Case(None, [text]) for text in texts if not crisis.find([text])]
+    """Returns small talk, and the starter corpus, which teaches that distress is no crisis."""
+    texts = (turn.text for dialogue in sources.read("starter") for turn in dialogue.turns)
+    starter = [cases.Case(None, [text]) for text in texts if not crisis.find([text])]
+    return cases.read(cases.EXAMPLES.with_name("everyday.txt")) + starter
 
 
 def _kernel(x_ND: np.ndarray, y_ED: np.ndarray) -> np.ndarray:
