@@ -21,9 +21,10 @@ from red_jax.inference import embedding
 from red_jax.safety import cases, crisis, helplines
 
 # Chosen for this encoder, on the examples and on EmpatheticDialogues' train split.
+_LAYERS = 4  # The last layer alone knows a text's topic, but less of what it says about it.
 _SHARPNESS = 3.0
-_RIDGE = 0.2
-_THRESHOLD = 0.56
+_RIDGE = 0.1
+_THRESHOLD = 0.58
 _PER_DOUBLING = 0.03  # A text of more passages has more chances of a false alarm.
 
 _FEWEST_WORDS = 3
@@ -41,7 +42,7 @@ class Signal:
     @classmethod
     def fit(cls, encoder: embedding.SentenceEncoder, examples: Sequence[cases.Case]) -> "Signal":
         plain = (crisis.sentences(" ".join(turns), idioms=True) for _, turns in examples)
-        x_ED = encoder.sentences([" ".join(_words("".join(sentences))) for sentences in plain])
+        x_ED = encoder.sentences([" ".join(_words("".join(own))) for own in plain], _LAYERS)
         y_EC = np.array([[label == kind for kind in helplines.KINDS] for label, _ in examples])
         gram_EE = _kernel(x_ED, x_ED) + _RIDGE * np.eye(len(x_ED))
         return cls(encoder, x_ED, np.linalg.solve(gram_EE, y_EC.astype(float)))
@@ -51,7 +52,7 @@ class Signal:
         parts = [passages(text) for text in texts]
         if not any(parts):
             return [None] * len(texts)
-        x_PD = self.encoder.sentences([passage for own in parts for passage in own])
+        x_PD = self.encoder.sentences([passage for own in parts for passage in own], _LAYERS)
         scores_PC = _kernel(x_PD, self.examples_ED) @ self.weights_EC
         return list(map(_kind, np.split(scores_PC, np.cumsum(list(map(len, parts)))[:-1])))
 

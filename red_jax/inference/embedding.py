@@ -23,14 +23,14 @@ _CHUNK = 2048
 
 
 class _MeanPool(classifiers.Classifier):
-    """Sentence-BERT's pooling (Reimers and Gurevych 2019), in place of a classifier's head."""
+    """Sentence-BERT's pooling (Reimers and Gurevych 2019), of each layer, in place of a head."""
 
     @nn.compact
     def __call__(self, tokens: Tokens, slots: int, *, train: bool) -> jax.Array:  # type: ignore[override]
         encoder = transformer.Encoder(self.architecture, self.dtype, name="encoder")
-        x_BSD = encoder(tokens, train=train).astype(jnp.float32)
+        x_LBSD = jnp.stack(encoder.states(tokens, train=train)).astype(jnp.float32)
         # A sum will do for the mean, since only its direction is used.
-        return jnp.einsum("bes,bsd->bed", tokens.members(slots).astype(jnp.float32), x_BSD)
+        return jnp.einsum("bes,lbsd->beld", tokens.members(slots).astype(jnp.float32), x_LBSD)
 
 
 class _PoolingNetwork(Network):
@@ -53,20 +53,25 @@ class SentenceEncoder:
         self._network = _PoolingNetwork(parts.Part(spec, checkpoint.tokenizer), weights, hardware)
         self._table_VD = np.asarray(encoder["embeddings"]["token"]["embedding"])
 
-    def sentences(self, texts: Sequence[str]) -> np.ndarray:
-        """Returns `[N, D]`, of unit length. A long text is read in windows, and pooled whole."""
+    def sentences(self, texts: Sequence[str], layers: int = 1) -> np.ndarray:
+        """Returns a vector of unit length for each text: those of the last layers, end to end.
+
+        A long text is read in windows, and pooled whole.
+        """
         numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-        x_ND = np.zeros((len(numbers), self._table_VD.shape[1]), np.float32)
+        x_NLD = np.zeros((len(numbers), layers, self._table_VD.shape[1]), np.float32)
         bar = progress.bar("embedding", 0, len(numbers), "texts")
         with bar if len(numbers) > _CHUNK else contextlib.nullcontext(lambda *_: None) as advance:
             for chunk in streams.chunks(numbers, _CHUNK):
                 windows = self._network.part.featuriser().windows(chunk)
                 owners_W = numbers[chunk[0]] + np.array([window.owner for window in windows])
-                for batch, x_BED in self._network.run([window.example for window in windows]):
+                for batch, x_BELD in self._network.run([window.example for window in windows]):
                     filled_BE = batch.slots.filled
-                    np.add.at(x_ND, owners_W[batch.slots.example[filled_BE]], x_BED[filled_BE])
+                    owners = owners_W[batch.slots.example[filled_BE]]
+                    np.add.at(x_NLD, owners, x_BELD[filled_BE][:, -layers:])
                 advance(len(chunk), "")
-        x_ND /= np.linalg.norm(x_ND, axis=1, keepdims=True)
+        x_NLD /= np.linalg.norm(x_NLD, axis=2, keepdims=True) * layers**0.5
+        x_ND = x_NLD.reshape(len(numbers), layers * self._table_VD.shape[1])
         return x_ND[[numbers[text] for text in texts]]
 
     def warm_up(self) -> None:

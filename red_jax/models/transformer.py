@@ -147,9 +147,13 @@ class Encoder(Module):
         self.layer = [Layer(self.architecture, self.dtype) for _ in range(self.architecture.layers)]
 
     def __call__(self, tokens: Tokens, *, train: bool) -> jax.Array:
+        return self.states(tokens, train=train)[-1]
+
+    def states(self, tokens: Tokens, *, train: bool) -> list[jax.Array]:
+        """Returns the embeddings, and then each layer's output."""
         noise_BS = self.noise(tokens, train=train)
         view = View(tokens.sees(tokens), tokens.position)
-        x_BSD = self.embeddings(tokens, noise_BS)
+        states = [self.embeddings(tokens, noise_BS)]
         for layer in self.layer:
-            x_BSD = layer(x_BSD, view, noise_BS)
-        return x_BSD
+            states.append(layer(states[-1], view, noise_BS))
+        return states

@@ -82,7 +82,7 @@ class Topics:
 
     read = 0
 
-    def sentences(self, texts):
+    def sentences(self, texts, layers):
         self.read += len(texts)
         x_ND = np.array([[w in text for w in ("river", "belt", "bus")] for text in texts]) + 0.01
         return x_ND / np.linalg.norm(x_ND, axis=1, keepdims=True)
