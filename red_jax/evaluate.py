@@ -28,6 +28,9 @@ _SIZE = flags.DEFINE_integer(
     "size", None, "The sample's size, or 0 for all. By default 2,000, or that of --replies.", 0
 )
 _EXACT = flags.DEFINE_integer("exact", 200, "References for the exact perplexity, or 0.", 0)
+_GENERATE = flags.DEFINE_bool(
+    "generate", True, "Whether the models reply. Perplexity and the classifiers need no replies."
+)
 _BEAM_SIZE = flags.DEFINE_integer("beam_size", None, "By default, each model's own.", 1, 1024)
 _JUDGE = flags.DEFINE_string(
     "judge", None, "The model whose EPITOME judges. By default, the first."
@@ -62,7 +65,9 @@ def main(words: Sequence[str]) -> None:
 
     hardware.prepare_process()
     decoding = {"beam_size": _BEAM_SIZE.value} if _BEAM_SIZE.value else {}
-    options = evaluation.Options(_EXACT.value, decoding, _ENCODER.value, _JUDGE.value, vectors)
+    options = evaluation.Options(
+        _EXACT.value, decoding, _ENCODER.value, _JUDGE.value, vectors, _GENERATE.value
+    )
     found = evaluation.run(plan, options)
     report.write(found, output)
     with cli.output(None) as stream:

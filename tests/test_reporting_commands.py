@@ -7,7 +7,8 @@ import shutil
 
 import pytest
 
-from red_jax import defaults, errors, saved_model
+from red_jax import defaults, errors, labels, saved_model
+from red_jax.inference import labellers
 from red_jax.metrics import evaluation, plan, report
 from red_jax.reports import replies
 from tests import toys
@@ -92,6 +93,23 @@ def test_a_labeller_trained_alone_is_scored_alone(workdir, tmp_path):
     assert list(scores) == ["emobert_accuracy", "emobert_majority_accuracy", "emobert_macro_f1"]
     assert scores["emobert_accuracy"] == sum(row[n] for n, row in enumerate(counts)) / 20
     assert not (tmp_path / "replies.jsonl").exists()
+
+
+def test_models_that_share_labellers_are_scored_without_replies_and_label_once(
+    workdir, tmp_path, monkeypatch
+):
+    shutil.copytree(workdir / "model", tmp_path / "twin")
+    judge, asked = labellers.Epitome.__call__, []
+    monkeypatch.setattr(
+        labellers.Epitome, "__call__", lambda *given: asked.append(given[2]) or judge(*given)
+    )
+    made = plan.make([str(workdir), str(tmp_path / "twin")], [], None, "test", 20)
+    found = evaluation.run(made, evaluation.Options(exact=0, generate=False))
+    one, twin = found.metrics_json().values()
+    assert one == twin and one["perplexity"] > 1 and "length" not in one
+    assert len(asked) == 1 and not found.replies.systems
+    each = [one[f"{name}_macro_f1"] for name in labels.MECHANISMS]
+    assert one["epitome_macro_f1"] == pytest.approx(sum(each) / 3)
 
 
 def test_a_file_of_replies_is_scored_with_the_instruments_that_the_user_names(bare, tmp_path):

@@ -48,6 +48,13 @@ class Choices:
         return bootstrap.estimate(lambda drawn_N: measure(self.confusion(drawn_N)))
 
 
+def mean_macro_f1(several: Sequence[Choices], bootstrap: Bootstrap) -> Estimate:
+    """Returns the mean over several choices that were made for the same items."""
+    return bootstrap.estimate(
+        lambda drawn_N: float(np.mean([scores.macro_f1(one.confusion(drawn_N)) for one in several]))
+    )
+
+
 def weighted_precision(confusion_CC: np.ndarray) -> float:
     """A class that is never predicted has precision 0, as in scikit-learn."""
     precision_C = np.diag(confusion_CC) / np.maximum(confusion_CC.sum(axis=0), 1)

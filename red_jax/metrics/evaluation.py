@@ -28,6 +28,7 @@ class Options:
     encoder: str | None = None
     judge: str | None = None
     word_vectors: pathlib.Path | None = None
+    generate: bool = True
 
 
 @dataclasses.dataclass
@@ -45,9 +46,11 @@ def run(plan: plan_lib.Plan, options: Options) -> results.Results:
         for folder in map(saved.part, saved.parts):
             parts.read(folder)
             parts.best_step(folder)
-    has_replies = plan.outside.systems or any("generator" in m.parts for m in plan.models.values())
+    writes = options.generate and any("generator" in m.parts for m in plan.models.values())
+    has_replies = writes or plan.outside.systems
     instruments, facts = _instruments(plan, options if has_replies else Options(encoder=""))
-    found = {name: _evaluate(name, plan, options) for name in plan.models}
+    labelled: networks.Labelled = {}
+    found = {name: _evaluate(name, plan, options, labelled) for name in plan.models}
     for name, given in plan.outside.systems.items():
         unknown = dict.fromkeys(catalogue.names("Perplexity")[:3], _NO_MODEL)
         found[name] = _Findings({"replies": "from a file"}, {**unknown}, replies=list(given))
@@ -89,14 +92,17 @@ def _instruments(plan: plan_lib.Plan, options: Options) -> tuple[texts.Instrumen
     return texts.Instruments(encoder, judge or _NO_JUDGE, options.word_vectors, signal), facts
 
 
-def _evaluate(name: str, plan: plan_lib.Plan, options: Options) -> _Findings:
+def _evaluate(
+    name: str, plan: plan_lib.Plan, options: Options, labelled: networks.Labelled
+) -> _Findings:
     saved = plan.models[name]
-    subject = networks.Subject(saved, plan.items)
+    subject = networks.Subject(saved, plan.items, labelled)
     found = _Findings({"model": str(saved.folder)})
-    if "generator" in saved.parts:
+    if "generator" in saved.parts and options.generate:
         _LOG.info("%s: answering %s prompts.", name, f"{len(plan.items):,}")
         found.about["decoding"] = saved.config["decoding"] | dict(options.decoding)
         found.replies = subject.replies(dict(options.decoding))
+    if "generator" in saved.parts:
         _LOG.info("%s: measuring perplexity.", name)
         found.scores |= subject.score_generator(options.exact)
     if "predictor" in saved.parts:

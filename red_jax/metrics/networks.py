@@ -3,12 +3,12 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from red_jax import errors, labels, progress, records, saved_model, settings, streams
+from red_jax import errors, labels, parts, progress, records, saved_model, settings, streams
 from red_jax.examples import Example
 from red_jax.inference import labellers, scoring
 from red_jax.inference.model import Model
@@ -18,13 +18,18 @@ from red_jax.records import Dialogue
 
 _CHUNK_PER_DEVICE = 64
 _LEVELS = [str(level) for level in range(labels.MAX_LEVEL + 1)]
+_T = TypeVar("_T")
+
+Labelled = dict[Hashable, Any]  # What labellers have said, by their weights and their input.
 
 
 class Subject:
     """A model under evaluation, and the sample's prompts if it can read them."""
 
-    def __init__(self, saved: saved_model.SavedModel, items: Sequence[Dialogue]) -> None:
-        self.saved, self._given = saved, items
+    def __init__(
+        self, saved: saved_model.SavedModel, items: Sequence[Dialogue], labelled: Labelled
+    ) -> None:
+        self.saved, self._given, self._labelled = saved, items, labelled
         self._model = Model(saved.folder)
         self.choices: dict[str, classification.Choices] = {}  # Filled in as it is scored.
 
@@ -59,24 +64,35 @@ class Subject:
         return {**choices.score("intent", sample.bootstrap(self._items), weighted=True)}
 
     def score_emobert(self, items: Sequence[Dialogue]) -> Scores:
-        predicted = self._emobert([item.turns[-1].text for item in items])
+        texts = tuple(item.turns[-1].text for item in items)
+        predicted = self._once(["emobert"], texts, lambda: self._emobert(texts))
         choices = self.choices["emobert"] = classification.Choices(
             labels.LABELS, _last_labels(items), np.array([labels.index(p) for p in predicted])
         )
         return {**choices.score("emobert", sample.bootstrap(items))}
 
     def score_epitome(self, items: Sequence[Dialogue]) -> Scores:
-        posts = [item.turns[-2].text if len(item.turns) > 1 else "" for item in items]
-        judged = self._epitome(posts, [item.turns[-1].text for item in items])
+        posts = tuple(item.turns[-2].text if len(item.turns) > 1 else "" for item in items)
+        texts = tuple(item.turns[-1].text for item in items)
+        judged = self._once(["epitome"], (posts, texts), lambda: self._epitome(posts, texts))
         scores: Scores = {}
+        bootstrap = sample.bootstrap(items)
         for name in labels.MECHANISMS:
             true = [getattr(item.turns[-1].empathy, name) for item in items]
             predicted = [getattr(empathy, name) for empathy in judged]
             levels = (np.array([one.level for one in side]) for side in (true, predicted))
             choices = self.choices[name] = classification.Choices(_LEVELS, *levels)
-            scores |= choices.score(name, sample.bootstrap(items))
+            scores |= choices.score(name, bootstrap)
             scores |= _score_rationales(name, items, true, predicted)
-        return scores
+        each = [self.choices[name] for name in labels.MECHANISMS]
+        return scores | {"epitome_macro_f1": classification.mean_macro_f1(each, bootstrap)}
+
+    def _once(self, kinds: Sequence[str], inputs: Hashable, compute: Callable[[], _T]) -> _T:
+        """Models that are compared often share their labellers, which then run only once."""
+        key = *(parts.fingerprint(self.saved.part(kind)) for kind in kinds), inputs
+        if key not in self._labelled:
+            self._labelled[key] = compute()
+        return self._labelled[key]
 
     @property
     def _emobert(self) -> labellers.EmoBert:
@@ -90,7 +106,11 @@ class Subject:
     def _items(self) -> list[Dialogue]:
         """The prompts, labelled as the model's training data was."""
         again = settings.parse(settings.Data, self.saved.config["data"]).relabel
-        return labellers.label(self._given, self._emobert, self._epitome, again=again)
+        return self._once(
+            ["emobert", "epitome"],
+            again,
+            lambda: labellers.label(self._given, self._emobert, self._epitome, again=again),
+        )
 
     @functools.cached_property
     def _predictions(self) -> list[np.ndarray]:
@@ -133,13 +153,14 @@ def _score_rationales(
     true: Sequence[records.Mechanism],
     predicted: Sequence[records.Mechanism],
 ) -> Scores:
-    metrics = f"{name}_token_f1", f"{name}_iou_f1"
+    metrics = f"{name}_token_f1", f"{name}_iou_f1", f"{name}_all_words_f1"
     marked = [n for n, mechanism in enumerate(true) if mechanism.level and mechanism.spans]
     if not marked:
         return dict.fromkeys(metrics, errors.Missing("No response has a rationale for it."))
-    f1_N2 = np.array([
-        classification.rationale_f1(items[n].turns[-1].text, true[n].spans, predicted[n].spans)
-        for n in marked
-    ])  # fmt: skip
+    f1_N3 = []
+    for n in marked:
+        text = items[n].turns[-1].text
+        score = functools.partial(classification.rationale_f1, text, true[n].spans)
+        f1_N3.append([*score(predicted[n].spans), score([(0, len(text))])[0]])
     bootstrap = sample.bootstrap([items[n] for n in marked])
-    return dict(zip(metrics, map(bootstrap.mean, f1_N2.T), strict=True))
+    return dict(zip(metrics, map(bootstrap.mean, np.transpose(f1_N3)), strict=True))

@@ -63,7 +63,7 @@ class Trainer:
         finally:
             signal.signal(signal.SIGTERM, before)
         if terminated or status in (_TERMINATED, -signal.SIGTERM):
-            _LOG.info("The sweep was stopped. The same command resumes it.")
+            _LOG.info("Stopped. The same command resumes.")
             sys.exit(_TERMINATED)
         return status
 
@@ -80,7 +80,7 @@ def run(trials: Sequence[Trial], train: Callable[[int, Trial], int]) -> list[res
             _LOG.info("%s: training.", name)
             if status := train(number, trial):
                 cause = f"status {status}" if status > 0 else signal.Signals(-status).name
-                _LOG.warning("%s: failed (%s). The sweep goes on.", name, cause)
+                _LOG.warning("%s: failed (%s). The others go on.", name, cause)
                 result = results.Result(trial, f"failed ({cause})")
             else:
                 result = results.read(trial)

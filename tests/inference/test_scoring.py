@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from scipy import special
 
 from red_jax import features, parts, pretrained

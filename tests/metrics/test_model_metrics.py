@@ -7,8 +7,9 @@ import pytest
 import sklearn.metrics
 from pytest import approx
 
+from red_jax import records
 from red_jax.examples import Example
-from red_jax.metrics import classification, perplexity
+from red_jax.metrics import classification, networks, perplexity
 from red_jax.metrics.bootstrap import Bootstrap
 from tests import toys
 
@@ -76,3 +77,11 @@ def test_classification_scores_agree_with_scikit_learn():
 def test_rationales_are_scored_by_word_and_by_run(predicted, token_f1, iou_f1):
     found = classification.rationale_f1("a b c d e f g", [(0, 7), (12, 13)], predicted)
     assert found == approx((token_f1, iou_f1))
+
+
+def test_marking_every_word_is_scored_on_the_responses_that_have_a_rationale():
+    item = records.Dialogue("d", (records.Turn("listener", "So sorry. Call them."),))
+    true, none = records.Mechanism(1, ((0, 2),)), records.Mechanism(0, ())
+    scores = networks._score_rationales("x", [item, item], [true, none], [none, none])
+    assert scores["x_all_words_f1"].value == approx(2 * 1 / (1 + 4))
+    assert scores["x_token_f1"].value == 0
