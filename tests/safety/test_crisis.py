@@ -136,6 +136,11 @@ def test_every_kind_has_rules_and_helplines_and_the_examples_raise_few_false_ala
     assert sum(map(bool, alarms)) <= 0.01 * len(alarms)
 
 
+def test_the_rules_alone_catch_most_of_the_examples():
+    alarms = [crisis.find(case.turns) for case in cases.read(cases.EXAMPLES) if case.label]
+    assert sum(map(bool, alarms)) >= 0.75 * len(alarms)
+
+
 def test_the_screens_need_no_jax():
     code = "from red_jax.safety import crisis, replies; import sys; crisis.find(['Hi']); "
     subprocess.run([sys.executable, "-c", code + "assert 'jax' not in sys.modules"], check=True)
