@@ -6,7 +6,7 @@ CONFIG ?= configs/epimeed_plus.py
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: train install test system lint parity bench
+.PHONY: train install test system lint parity bench experiments
 
 train: install
 	$(BIN)/python -m red_jax.train --config=$(CONFIG) $(ARGS)
@@ -32,6 +32,9 @@ parity: install $(VENV)/.has-parity
 
 bench: install $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+experiments: install
+	$(BIN)/python -m experiments.run $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

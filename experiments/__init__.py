@@ -1,0 +1,1 @@
+"""Our experiments on public data, which `make experiments` runs. docs/results.md reports them."""

@@ -1,0 +1,45 @@
+"""Trains and evaluates what docs/results.md reports, and writes the tables.
+
+python -m experiments.run [--only=predictors,generators] [--workdir=DIR]
+
+The same command resumes it. The tables so far are in DIR/results.md.
+"""
+
+import pathlib
+from collections.abc import Sequence
+
+from absl import flags
+
+from experiments import summary
+from experiments.lab import Lab
+from experiments.public_data import DESIGN
+from red_jax import cli, errors, storage
+
+_ONLY = flags.DEFINE_list("only", list(DESIGN.experiments), "The experiments to run.")
+_WORKDIR = flags.DEFINE_string("workdir", "runs/experiments", "Gets every run and report.")
+
+
+def main(words: Sequence[str]) -> None:
+    cli.refuse_words(words)
+    for name in _ONLY.value:
+        if name not in DESIGN.experiments:
+            hint = errors.suggest(name, DESIGN.experiments)
+            raise errors.UserError(f"There is no experiment {name!r}. {hint}")
+    if "://" in _WORKDIR.value:
+        raise errors.UserError(f"--workdir={_WORKDIR.value} is not a local folder. Name one.")
+    lab = Lab(DESIGN, pathlib.Path(_WORKDIR.value).expanduser())
+    failed = []
+    for name in _ONLY.value:
+        if not lab.carry_out(name):
+            failed.append(name)
+        storage.write_text(lab.workdir / "results.md", summary.write(lab))
+    print(summary.write(lab))
+    if failed:
+        raise errors.UserError(
+            f"{', '.join(failed)} did not finish; the causes are above. "
+            "The same command tries again."
+        )
+
+
+if __name__ == "__main__":
+    cli.run(main)
