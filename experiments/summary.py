@@ -28,7 +28,7 @@ def _blocks(lab: Lab) -> Iterator[str]:
         yield from map(tables.to_markdown, done)
         if len(done) < len(wanted):
             yield "Not finished.\n"
-    rows = [[name, *effort] for name in lab.design.runs if (effort := lab.effort(name))]
+    rows = [(name, *effort) for name in lab.design.runs if (effort := lab.effort(name))]
     if rows:
         header = ["run", "updates", "kept", "minutes"]
         caption = "Minutes are those of the run's own updates, without validation or earlier stages"

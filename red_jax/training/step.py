@@ -55,11 +55,12 @@ def make_step(
 ) -> Callable[[State, Update], tuple[State, Metrics]]:
     """Compiles one update of a state that `sharding.divide` has laid out. The state is donated."""
     optimizer, shapes = make_optimizer(schedule), task.param_shapes()
+    by_row: Any = P(None, ROWS)  # One spec stands for every array of the microbatches.
 
     # Each device adds up its own rows' gradients, and they meet once, after the last microbatch.
     @jax.shard_map(
         mesh=hardware.mesh,
-        in_specs=(sharding.specs(shapes), Update(P(None, ROWS), P()), P()),
+        in_specs=(sharding.specs(shapes), Update(by_row, P()), P()),
         out_specs=(P(), sharding.specs(_trainable(task, shapes))),
         check_vma=False,
     )
