@@ -1,7 +1,7 @@
 """The crisis screen's learned signal, for what is implied in words that no rule foresaw.
 
 It is kernel ridge regression on sentence vectors, fitted to safety/examples.txt. The fit has a
-closed form and takes seconds, so no weights are shipped: it runs once, and is cached.
+closed form and takes half a minute, so no weights are shipped: it runs once, and is cached.
 """
 
 import contextlib
