@@ -153,14 +153,15 @@ def _score_rationales(
     true: Sequence[records.Mechanism],
     predicted: Sequence[records.Mechanism],
 ) -> Scores:
-    metrics = f"{name}_token_f1", f"{name}_iou_f1", f"{name}_all_words_f1"
+    metrics = [f"{name}_{kind}_f1" for kind in ("token", "iou", "all_words", "detected_words")]
     marked = [n for n, mechanism in enumerate(true) if mechanism.level and mechanism.spans]
     if not marked:
         return dict.fromkeys(metrics, errors.Missing("No response has a rationale for it."))
-    f1_N3 = []
+    f1_N4 = []
     for n in marked:
         text = items[n].turns[-1].text
         score = functools.partial(classification.rationale_f1, text, true[n].spans)
-        f1_N3.append([*score(predicted[n].spans), score([(0, len(text))])[0]])
+        whole, _ = score([(0, len(text))])
+        f1_N4.append([*score(predicted[n].spans), whole, whole if predicted[n].level else 0.0])
     bootstrap = sample.bootstrap([items[n] for n in marked])
-    return dict(zip(metrics, map(bootstrap.mean, np.transpose(f1_N3)), strict=True))
+    return dict(zip(metrics, map(bootstrap.mean, np.transpose(f1_N4)), strict=True))

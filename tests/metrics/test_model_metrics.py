@@ -84,4 +84,11 @@ def test_marking_every_word_is_scored_on_the_responses_that_have_a_rationale():
     true, none = records.Mechanism(1, ((0, 2),)), records.Mechanism(0, ())
     scores = networks._score_rationales("x", [item, item], [true, none], [none, none])
     assert scores["x_all_words_f1"].value == approx(2 * 1 / (1 + 4))
-    assert scores["x_token_f1"].value == 0
+    assert scores["x_token_f1"].value == scores["x_detected_words_f1"].value == 0
+
+
+def test_marking_every_detected_word_gains_only_where_a_level_was_predicted():
+    item = records.Dialogue("d", (records.Turn("listener", "So sorry. Call them."),))
+    true, none = records.Mechanism(1, ((0, 2),)), records.Mechanism(0, ())
+    scores = networks._score_rationales("x", [item, item], [true, true], [true, none])
+    assert scores["x_detected_words_f1"].value == approx(2 * 1 / (1 + 4) / 2)
