@@ -10,12 +10,15 @@ _SEEDS = (0, 1, 2)
 
 # Its labellers are those of the `cpu` size, which are trained once and then cached.
 _DIALOGUES = {"data.source": "empathetic_dialogues"}
-_FROM_SCRATCH = _DIALOGUES | {"tokenizer.name": "sentencepiece", "tokenizer.size": 4000}
-_PREDICTOR = _FROM_SCRATCH | {
+_FROM_SCRATCH = _DIALOGUES | {
+    "tokenizer.name": "sentencepiece",
+    "tokenizer.size": 4000,
     "model.layers": 2,
     "model.heads": 4,
     "model.width": 128,
     "model.hidden": 512,
+}
+_PREDICTOR = _FROM_SCRATCH | {
     # With no head for the level, the embedding is the only difference between the two arms.
     "model.communication_in_decoder": False,
     "train.learning_rate": 1e-3,
@@ -23,16 +26,16 @@ _PREDICTOR = _FROM_SCRATCH | {
     "train.validation_examples": 0,
 }
 _GENERATOR = _FROM_SCRATCH | {
-    "model.layers": 3,
-    "model.heads": 4,
-    "model.width": 192,
-    "model.hidden": 768,
-    "train.learning_rate": 1e-3,
-    "train.epochs": 6,
+    "model.dropout": 0.0,  # So small a network, in so few epochs, has little time to overfit.
+    "train.learning_rate": 2.5e-3,
+    "train.warmup": 0.06,
+    "train.final_rate": 0.02,
+    "train.epochs": 4,
+    "predictor.train.learning_rate": 1e-3,
 }
 _CONTINUED = _GENERATOR | {
     "model.init_from": model_of("epimeed"),
-    "train.learning_rate": 3e-4,
+    "train.learning_rate": 5e-4,
     "train.epochs": 1,
 }
 
@@ -81,7 +84,7 @@ _SAMPLE = "--size=500", "--exact=0"
 _EMOBERT = "emobert_accuracy", "emobert_macro_f1"
 _EPITOME = "epitome_macro_f1", *(
     f"{mechanism}_{metric}"
-    for metric in ("macro_f1", "token_f1", "all_words_f1")
+    for metric in ("macro_f1", "token_f1", "all_words_f1", "detected_words_f1")
     for mechanism in labels.MECHANISMS
 )  # fmt: skip
 _INTENT = "intent_accuracy", "intent_weighted_f1", "intent_macro_f1", "intent_majority_accuracy"
