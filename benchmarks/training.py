@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 
-import jax
 import numpy as np
 import torch
 
 from benchmarks import pytorch, timing, workload
-from red_jax import recipes
 from red_jax.examples import Examples
 from red_jax.hardware import Hardware
 from red_jax.stages.plans import Plan
-from red_jax.training import feed, step
 
 BATCH = 64
 _POOL = 50  # Batches that are sorted together, as Transformers' LengthGroupedSampler does.
@@ -36,31 +33,10 @@ def contest(hardware: Hardware) -> timing.Contest:
         same.size,
         3 * timing.generator_flops(plan.part.spec.architecture, *tokens),
         {
-            timing.OURS: _ours(plan, examples, same, hardware),
+            timing.OURS: workload.trainer(plan, examples, same, BATCH, hardware),
             "transformers": _peer(plan, examples, batches),
         },
     )
-
-
-def _ours(plan: Plan, corpus: Examples, same: Examples, hardware: Hardware) -> Callable[[], None]:
-    task = plan.part.task(hardware.dtype, weights=plan.loss, chunk=hardware.loss_chunk)
-    schedule = recipes.complete(plan.train.replace(batch_size=BATCH), plan.recipe, corpus.size)
-    state = hardware.replicate(step.initial_state(task, schedule, task.initial_params(0)))
-    train_step, source = (
-        step.make_step(task, schedule, hardware),
-        feed.Feed(task, same, schedule, hardware),
-    )
-    # The shapes that the whole corpus needs, since the sample lacks its longest examples.
-    source.shapes = feed.Feed(task, corpus, schedule, hardware).shapes
-
-    def run() -> None:
-        nonlocal state
-        start = int(state.step)
-        for update in source.updates(range(start, start + _UPDATES)):
-            state, _ = train_step(state, update)
-        jax.block_until_ready(state)
-
-    return run
 
 
 def _peer(plan: Plan, examples: Examples, batches: np.ndarray) -> Callable[[], None]:

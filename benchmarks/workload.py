@@ -1,15 +1,21 @@
 """The model and the examples that training and search are measured on."""
 
-from red_jax import config_flags, settings
+from collections.abc import Callable
+
+import jax
+
+from red_jax import config_flags, recipes, settings
 from red_jax.examples import Examples
+from red_jax.hardware import Hardware
 from red_jax.stages import corpus, fitting, labelling, plans
+from red_jax.training import feed, step
 
 SOURCE = "empathetic_dialogues"
 
 
-def epimeed(size: str = "cpu") -> tuple[plans.Plan, Examples]:
-    """Returns EPIMEED and its training examples. Every level is 0, which costs the same."""
-    config = config_flags.load(*config_flags.locate(f"configs/epimeed.py:{size}"), [])
+def epimeed(size: str = "cpu", name: str = "epimeed") -> tuple[plans.Plan, Examples]:
+    """Returns a generator and its training examples. Every level is 0, which costs the same."""
+    config = config_flags.load(*config_flags.locate(f"configs/{name}.py:{size}"), [])
     assert isinstance(config, settings.GeneratorRun)
     prepared = corpus.prepare(settings.Source(source=SOURCE))
     plan = plans.generator(config, prepared)
@@ -23,3 +29,25 @@ def ids(examples: Examples, index: int) -> tuple[list[int], list[int]]:
     split = entry["context_length"]
     both = examples.tokens["id"][entry["start"] :][: split + entry["response_length"]].tolist()
     return both[:split], both[split:]
+
+
+def trainer(
+    plan: plans.Plan, corpus: Examples, sample: Examples, batch: int, hardware: Hardware
+) -> Callable[[], None]:
+    """Returns what trains on each example of the sample once."""
+    task = plan.part.task(hardware.dtype, weights=plan.loss, chunk=hardware.loss_chunk)
+    schedule = recipes.complete(plan.train.replace(batch_size=batch), plan.recipe, corpus.size)
+    state = hardware.replicate(step.initial_state(task, schedule, task.initial_params(0)))
+    train_step = step.make_step(task, schedule, hardware)
+    source = feed.Feed(task, sample, schedule, hardware)
+    # The shapes that the whole corpus needs, since the sample lacks its longest examples.
+    source.shapes = feed.Feed(task, corpus, schedule, hardware).shapes
+
+    def run() -> None:
+        nonlocal state
+        start = int(state.step)
+        for update in source.updates(range(start, start + sample.size // batch)):
+            state, _ = train_step(state, update)
+        jax.block_until_ready(state)
+
+    return run

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from red_jax import packing, settings
+from red_jax.models import linear
 from red_jax.models.generator import Output
 from red_jax.models.inputs import Batch
 
@@ -115,11 +116,12 @@ def _softmax_gradients(
     total_C = odds_CV.sum(axis=1)
     scale_C1, weights_C1 = (weights_C / total_C)[:, None], weights_C[:, None]
     narrow_CV, scaled_CD = odds_CV.astype(x_CD.dtype), (x_CD * scale_C1).astype(x_CD.dtype)
+    dtable_DV = linear.matmul(linear.transpose(scaled_CD), narrow_CV)
     return (
         jnp.sum(weights_C * jnp.log(total_C)),
-        dot("cv,vd->cd", narrow_CV, output.table_VD) * scale_C1 - own_CD * weights_C1,
+        linear.matmul(narrow_CV, output.table_VD) * scale_C1 - own_CD * weights_C1,
         Output(
-            dot("cd,cv->dv", scaled_CD, narrow_CV).T.at[targets_C].add(-x_CD * weights_C1),
+            dtable_DV.T.at[targets_C].add(-x_CD * weights_C1),
             dot("c,cv->v", scale_C1[:, 0], odds_CV).at[targets_C].add(-weights_C),
         ),
     )

@@ -1,0 +1,42 @@
+"""Times the same updates in bfloat16 and in float32, to tell which suits a machine.
+
+python -m benchmarks.precision
+"""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks import timing, workload
+from red_jax import cli, hardware
+
+_BATCH = 32
+_UPDATES = 2
+_ROUNDS = 3
+
+
+def main(words: Sequence[str]) -> None:
+    cli.refuse_words(words)
+    hardware.prepare_process()
+    for name in ("epimeed", "epimeed_plus_bart"):
+        plan, examples = workload.epimeed(name=name)
+        chosen = np.random.default_rng(0).choice(examples.entries, _BATCH * _UPDATES, replace=False)
+        sample = examples._replace(entries=chosen)
+        narrow, wide = (
+            workload.trainer(plan, examples, sample, _BATCH, hardware.detect(p, jax.devices()[:1]))
+            for p in ("bfloat16", "float32")
+        )
+        sides = {timing.OURS: narrow, "float32": wide}
+        contest = timing.Contest(name, "examples", sample.size, 0, sides)
+        found = timing.measure(contest, _ROUNDS, timing.matrix_rate(jnp.float32))
+        print(
+            f"{name}: {found[timing.OURS]['median']:.1f} examples a second in bfloat16, "
+            f"{found['float32']['median']:.1f} in float32; ratio {found['float32']['ratio']:.2f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    cli.run(main)
