@@ -23,12 +23,13 @@ _ASKED = "asked.json"
 class Lab:
     design: Design
     workdir: pathlib.Path
+    precision: str = "auto"  # Of training.
 
     def trial(self, name: str) -> grid.Trial:
         run, folder = self.design.runs[name], self.workdir / name
         keys = [
             f"--config.{key}={str(value).format(workdir=self.workdir)}"
-            for key, value in run.keys.items()
+            for key, value in {**run.keys, "precision": self.precision}.items()
         ]
         config = config_flags.load(*config_flags.locate(run.config), keys)
         flags = f"--config={run.config}", f"--workdir={folder}", *keys

@@ -25,13 +25,16 @@ _PREDICTOR = _FROM_SCRATCH | {
     "train.epochs": 2,
     "train.validation_examples": 0,
 }
-_GENERATOR = _FROM_SCRATCH | {
-    "model.dropout": 0.0,  # So small a network, in so few epochs, has little time to overfit.
+# A generator that starts from a checkpoint takes its shape from there, but shares this predictor.
+_SMALL = _FROM_SCRATCH | {
+    "model.dropout": 0.0,  # In so few epochs, there is little time to overfit.
+    "predictor.train.learning_rate": 1e-3,
+}
+_GENERATOR = _SMALL | {
     "train.learning_rate": 2.5e-3,
     "train.warmup": 0.06,
     "train.final_rate": 0.02,
     "train.epochs": 4,
-    "predictor.train.learning_rate": 1e-3,
 }
 _CONTINUED = _GENERATOR | {
     "model.init_from": model_of("epimeed"),
@@ -75,7 +78,7 @@ _RUNS = {
     ),
     "bart": Run(
         "configs/epimeed_plus_bart.py:cpu",
-        _DIALOGUES | {"train.batch_size": 32, "train.max_steps": 500, "train.schedule_steps": 500},
+        _SMALL | {"train.batch_size": 32, "train.max_steps": 500, "train.schedule_steps": 500},
     ),
 }
 

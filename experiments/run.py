@@ -1,11 +1,12 @@
 """Trains and evaluates what docs/results.md reports, and writes the tables.
 
-python -m experiments.run [--only=predictors,generators] [--workdir=DIR]
+python -m experiments.run [--only=predictors,generators] [--workdir=DIR] [--precision=bfloat16]
 
 The same command resumes it. The tables so far are in DIR/results.md.
 """
 
 import pathlib
+import typing
 from collections.abc import Sequence
 
 from absl import flags
@@ -13,10 +14,13 @@ from absl import flags
 from experiments import summary
 from experiments.lab import Lab
 from experiments.public_data import DESIGN
-from red_jax import cli, errors, storage
+from red_jax import cli, errors, settings, storage
 
 _ONLY = flags.DEFINE_list("only", list(DESIGN.experiments), "The experiments to run.")
 _WORKDIR = flags.DEFINE_string("workdir", "runs/experiments", "Gets every run and report.")
+_PRECISION = flags.DEFINE_enum(
+    "precision", "auto", typing.get_args(settings.Precision), "What every run trains in."
+)
 
 
 def main(words: Sequence[str]) -> None:
@@ -27,7 +31,7 @@ def main(words: Sequence[str]) -> None:
             raise errors.UserError(f"There is no experiment {name!r}. {hint}")
     if "://" in _WORKDIR.value:
         raise errors.UserError(f"--workdir={_WORKDIR.value} is not a local folder. Name one.")
-    lab = Lab(DESIGN, pathlib.Path(_WORKDIR.value).expanduser())
+    lab = Lab(DESIGN, pathlib.Path(_WORKDIR.value).expanduser(), _PRECISION.value)
     failed = []
     for name in _ONLY.value:
         if not lab.carry_out(name):
