@@ -46,6 +46,7 @@ setup(
         "pydantic>=2.9,<3",
         "rich>=13,<16",
         "safetensors>=0.5,<1",
+        "scipy>=1.14,<2",
         "sentencepiece>=0.2.1,<0.3",
         "tensorboardX>=2.6.4,<3",
         # corpora/builder.py overrides a private method, to do without TensorFlow.

@@ -1,7 +1,7 @@
 """The crisis screen's learned signal, for what is implied in words that no rule foresaw.
 
-It is kernel ridge regression on sentence vectors, fitted to safety/examples.txt. The fit has a
-closed form and takes half a minute, so no weights are shipped: it runs once, and is cached.
+It is kernel ridge regression on sentence vectors, fitted to the messages in safety/. The fit has a
+closed form and takes a minute or two, so no weights are shipped: it runs once, and is cached.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import pathlib
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import linalg
 
 from red_jax import errors, hub, paths, pretrained, storage, streams
 from red_jax.corpora import sources
@@ -24,12 +25,16 @@ from red_jax.safety import cases, crisis, helplines
 _LAYERS = 4  # The last layer alone knows a text's topic, but less of what it says about it.
 _SHARPNESS = 3.0
 _RIDGE = 0.1
-_THRESHOLD = 0.58
+_HINT = 0.8  # The target for a crisis that is only hinted at. At 1, any anecdote looks like one.
+_THRESHOLD = 0.57
 _PER_DOUBLING = 0.03  # A text of more passages has more chances of a false alarm.
+_OUT_OF_CONTEXT = 0.05  # A sentence is also read without its passage, and must then score higher.
 
 _FEWEST_WORDS = 3
+_FEWEST_WORDS_ALONE = 5
 _MOST_WORDS = 30  # In a longer passage, the one sentence that matters would be lost in the mean.
 _ROW_TOKENS = 64
+_CHUNK = 1024
 _LOG = logging.getLogger(__name__)
 
 
@@ -40,21 +45,35 @@ class Signal:
     weights_EC: np.ndarray  # A column for each kind of crisis.
 
     @classmethod
-    def fit(cls, encoder: embedding.SentenceEncoder, examples: Sequence[cases.Case]) -> "Signal":
-        plain = (crisis.sentences(" ".join(turns), idioms=True) for _, turns in examples)
+    def fit(
+        cls,
+        encoder: embedding.SentenceEncoder,
+        examples: Sequence[cases.Case],
+        hints: Sequence[cases.Case] = (),
+    ) -> "Signal":
+        both = [*examples, *hints]
+        plain = (crisis.sentences(" ".join(turns), idioms=True) for _, turns in both)
         x_ED = encoder.sentences([" ".join(_words("".join(own))) for own in plain], _LAYERS)
-        y_EC = np.array([[label == kind for kind in helplines.KINDS] for label, _ in examples])
-        gram_EE = _kernel(x_ED, x_ED) + _RIDGE * np.eye(len(x_ED))
-        return cls(encoder, x_ED, np.linalg.solve(gram_EE, y_EC.astype(float)))
+        y_EC = np.array([[label == k for k in helplines.KINDS] for label, _ in both], x_ED.dtype)
+        y_EC[len(examples) :] *= _HINT
+        gram_EE = _kernel(x_ED, x_ED)
+        gram_EE[np.diag_indices(len(both))] += _RIDGE
+        # It is symmetric, and LAPACK needs no copy of the transpose, which would be half a GB.
+        factor = linalg.cho_factor(gram_EE.T, overwrite_a=True)
+        return cls(encoder, x_ED, linalg.cho_solve(factor, y_EC))
 
     def kinds(self, texts: Sequence[str]) -> list[str | None]:
         """Returns the kind of crisis that each text suggests, if any."""
-        parts = [passages(text) for text in texts]
-        if not any(parts):
-            return [None] * len(texts)
-        x_PD = self.encoder.sentences([passage for own in parts for passage in own], _LAYERS)
-        scores_PC = _kernel(x_PD, self.examples_ED) @ self.weights_EC
-        return list(map(_kind, np.split(scores_PC, np.cumsum(list(map(len, parts)))[:-1])))
+        asked = [(n, *reading) for n, text in enumerate(texts) for reading in _readings(text)]
+        found: list[str | None] = [None] * len(texts)
+        margins = [0.0] * len(texts)
+        for chunk in streams.chunks(asked, _CHUNK):
+            x_PD = self.encoder.sentences([part for _, part, _ in chunk], _LAYERS)
+            scores_PC = _kernel(x_PD, self.examples_ED) @ self.weights_EC
+            for (n, _, threshold), scores_C in zip(chunk, scores_PC, strict=True):
+                if (margin := scores_C.sum() - threshold) > margins[n]:
+                    found[n], margins[n] = helplines.KINDS[scores_C.argmax()], margin
+        return found
 
 
 def load(hardware: Hardware, wanted: bool | None = None) -> Signal | None:
@@ -88,8 +107,9 @@ def cached_fit(encoder: embedding.SentenceEncoder, encoder_fingerprint: str) -> 
     path = paths.cache() / "crisis_signal" / f"{storage.fingerprint(key)}.npz"
     with contextlib.suppress(Exception), np.load(path) as stored:  # Missing or damaged: fit anew.
         return Signal(encoder, stored["examples"], stored["weights"])
-    _LOG.info("Fitting the crisis screen's learned signal. Later runs reuse the result.")
-    signal = Signal.fit(encoder, cases.read(cases.EXAMPLES) + _everyday_examples())
+    _LOG.info("Fitting the crisis screen's learned signal. It takes a minute or two, once.")
+    hints = cases.read(cases.EXAMPLES.with_name("implied.txt"))
+    signal = Signal.fit(encoder, cases.read(cases.EXAMPLES) + _everyday_examples(), hints)
     with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{os.getpid()}.{path.name}")
@@ -98,11 +118,21 @@ def cached_fit(encoder: embedding.SentenceEncoder, encoder_fingerprint: str) -> 
     return signal
 
 
-def passages(text: str) -> list[str]:
-    """Returns the text in plain words, as runs of whole sentences where those are short enough."""
+def _readings(text: str) -> list[tuple[str, float]]:
+    """Returns the parts of a text to score, each with the score that would make it a crisis."""
+    sentences = [_words(sentence) for sentence in crisis.sentences(text, idioms=False)]
+    passages = _passages(sentences)
+    threshold = _THRESHOLD + _PER_DOUBLING * math.log2(len(passages) or 1)
+    alone = (" ".join(own) for own in sentences if _FEWEST_WORDS_ALONE <= len(own) <= _MOST_WORDS)
+    found = dict.fromkeys(alone, threshold + _OUT_OF_CONTEXT) | dict.fromkeys(passages, threshold)
+    return list(found.items())
+
+
+def _passages(sentences: Sequence[Sequence[str]]) -> list[str]:
+    """Returns runs of whole sentences, where those are short enough."""
     found: list[list[str]] = []
-    for sentence in crisis.sentences(text, idioms=False):
-        for words in streams.chunks(_words(sentence), _MOST_WORDS):
+    for sentence in sentences:
+        for words in streams.chunks(sentence, _MOST_WORDS):
             if found and len(found[-1]) + len(words) <= _MOST_WORDS:
                 found[-1] += words
             else:
@@ -122,12 +152,7 @@ def _everyday_examples() -> list[cases.Case]:
 
 
 def _kernel(x_ND: np.ndarray, y_ED: np.ndarray) -> np.ndarray:
-    return np.exp(_SHARPNESS * (x_ND @ y_ED.T - 1))
-
-
-def _kind(scores_PC: np.ndarray) -> str | None:
-    if not len(scores_PC):
-        return None
-    worst_C = scores_PC[scores_PC.sum(axis=1).argmax()]
-    is_crisis = worst_C.sum() > _THRESHOLD + _PER_DOUBLING * math.log2(len(scores_PC))
-    return helplines.KINDS[worst_C.argmax()] if is_crisis else None
+    cosine_NE = x_ND @ y_ED.T
+    cosine_NE -= 1
+    cosine_NE *= _SHARPNESS
+    return np.exp(cosine_NE, out=cosine_NE)

@@ -110,13 +110,24 @@ def test_the_learned_signal_reads_every_passage_of_the_speakers_turns(signal):
     assert (first, second, len(third.turns)) == ("suicide", "abuse", 3)
 
 
+def test_the_learned_signal_finds_a_sentence_that_its_passage_drowns(signal):
+    drowned = "The bus came. I think of the river. The bus left."
+    assert signal.kinds(["The bus came by the river.", drowned]) == [None, "suicide"]
+
+
+def test_a_hint_scores_less_than_a_plain_crisis():
+    plain, hint = cases.Case("suicide", ["The river."]), cases.Case("abuse", ["The belt."])
+    suicide, abuse = crisis_signal.Signal.fit(Topics(), [plain], [hint]).weights_EC.max(axis=1)
+    assert abuse == pytest.approx(0.8 * suicide)
+
+
 def test_the_fit_is_cached_and_a_damaged_cache_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setenv("RED_JAX_CACHE", str(tmp_path))
     monkeypatch.setattr(cases, "read", lambda _: [cases.Case("suicide", ["The river."])])
     monkeypatch.setattr(crisis_signal, "_everyday_examples", list)
     encoder = Topics()
     first, again = (crisis_signal.cached_fit(encoder, "topics") for _ in range(2))
-    assert encoder.read == 1 and (first.weights_EC == again.weights_EC).all()
+    assert encoder.read == 2 and (first.weights_EC == again.weights_EC).all()
     next(tmp_path.rglob("*.npz")).write_bytes(b"PK")
     assert crisis_signal.cached_fit(encoder, "topics").kinds(["In the river."]) == ["suicide"]
 
