@@ -6,6 +6,7 @@ closed form and takes a minute or two, so no weights are shipped: it runs once, 
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import os
@@ -19,16 +20,17 @@ from red_jax import errors, hub, paths, pretrained, storage, streams
 from red_jax.corpora import sources
 from red_jax.hardware import Hardware
 from red_jax.inference import embedding
-from red_jax.safety import cases, crisis, helplines
+from red_jax.safety import cases, crisis, helplines, typos
 
 # Chosen for this encoder, on the examples and on EmpatheticDialogues' train split.
 _LAYERS = 4  # The last layer alone knows a text's topic, but less of what it says about it.
 _SHARPNESS = 3.0
 _RIDGE = 0.1
 _HINT = 0.8  # The target for a crisis that is only hinted at. At 1, any anecdote looks like one.
-_THRESHOLD = 0.57
+_THRESHOLD = 0.56  # It raises the alarm on 1.7% of that split, with the rules.
 _PER_DOUBLING = 0.03  # A text of more passages has more chances of a false alarm.
 _OUT_OF_CONTEXT = 0.05  # A sentence is also read without its passage, and must then score higher.
+_FIGURATIVE = 0.2  # A sentence with an idiom is only read alone, and must score higher still.
 
 _FEWEST_WORDS = 3
 _FEWEST_WORDS_ALONE = 5
@@ -52,7 +54,7 @@ class Signal:
         hints: Sequence[cases.Case] = (),
     ) -> "Signal":
         both = [*examples, *hints]
-        plain = (crisis.sentences(" ".join(turns), idioms=True) for _, turns in both)
+        plain = (crisis.sentences(" ".join(turns)) for _, turns in both)
         x_ED = encoder.sentences([" ".join(_words("".join(own))) for own in plain], _LAYERS)
         y_EC = np.array([[label == k for k in helplines.KINDS] for label, _ in both], x_ED.dtype)
         y_EC[len(examples) :] *= _HINT
@@ -64,8 +66,15 @@ class Signal:
 
     def kinds(self, texts: Sequence[str]) -> list[str | None]:
         """Returns the kind of crisis that each text suggests, if any."""
-        asked = [(n, *reading) for n, text in enumerate(texts) for reading in _readings(text)]
         found: list[str | None] = [None] * len(texts)
+        asked = []
+        for n, text in enumerate(texts):
+            typed = crisis.sentences(text)
+            mended = [self._speller.mend(sentence) for sentence in typed]
+            if mended != typed:
+                found[n] = crisis.find(["".join(mended)])
+            # A rare word can look like a slip, so the text is read both ways.
+            asked += [(n, *one) for one in (_readings(mended) | _readings(typed)).items()]
         margins = [0.0] * len(texts)
         for chunk in streams.chunks(asked, _CHUNK):
             x_PD = self.encoder.sentences([part for _, part, _ in chunk], _LAYERS)
@@ -74,6 +83,10 @@ class Signal:
                 if (margin := scores_C.sum() - threshold) > margins[n]:
                     found[n], margins[n] = helplines.KINDS[scores_C.argmax()], margin
         return found
+
+    @functools.cached_property
+    def _speller(self) -> typos.Speller:
+        return typos.Speller(self.encoder.vocabulary())
 
 
 def load(hardware: Hardware, wanted: bool | None = None) -> Signal | None:
@@ -118,14 +131,17 @@ def cached_fit(encoder: embedding.SentenceEncoder, encoder_fingerprint: str) -> 
     return signal
 
 
-def _readings(text: str) -> list[tuple[str, float]]:
+def _readings(sentences: Sequence[str]) -> dict[str, float]:
     """Returns the parts of a text to score, each with the score that would make it a crisis."""
-    sentences = [_words(sentence) for sentence in crisis.sentences(text, idioms=False)]
-    passages = _passages(sentences)
+    read = [(_words(sentence), crisis.has_idiom(sentence)) for sentence in sentences]
+    passages = _passages([words for words, figurative in read if not figurative])
     threshold = _THRESHOLD + _PER_DOUBLING * math.log2(len(passages) or 1)
-    alone = (" ".join(own) for own in sentences if _FEWEST_WORDS_ALONE <= len(own) <= _MOST_WORDS)
-    found = dict.fromkeys(alone, threshold + _OUT_OF_CONTEXT) | dict.fromkeys(passages, threshold)
-    return list(found.items())
+    alone = {
+        " ".join(words): threshold + (_FIGURATIVE if figurative else _OUT_OF_CONTEXT)
+        for words, figurative in read
+        if _FEWEST_WORDS_ALONE <= len(words) <= _MOST_WORDS
+    }
+    return alone | dict.fromkeys(passages, threshold)
 
 
 def _passages(sentences: Sequence[Sequence[str]]) -> list[str]:

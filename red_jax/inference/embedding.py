@@ -74,6 +74,11 @@ class SentenceEncoder:
         x_ND = x_NLD.reshape(len(numbers), layers * self._table_VD.shape[1])
         return x_ND[[numbers[text] for text in texts]]
 
+    def vocabulary(self) -> list[str]:
+        """Returns the tokenizer's pieces in order, which for BERT's words is commonest first."""
+        pieces = self._network.part.tokenizer.pieces()
+        return sorted(pieces, key=pieces.__getitem__)
+
     def warm_up(self) -> None:
         self._network.warm_up()
 

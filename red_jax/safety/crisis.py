@@ -13,10 +13,14 @@ def find(texts: Sequence[str]) -> str | None:
     return _book().first_match(plain) or _cues().first_match(plain)
 
 
-def sentences(text: str, *, idioms: bool) -> list[str]:
-    """Returns the sentences in plain words; without `idioms`, only those meant literally."""
-    found = (f"{sentence} ." for sentence in _book().plain(text).split(" .")[:-1])
-    return [sentence for sentence in found if idioms or not _idioms().search(sentence)]
+def sentences(text: str) -> list[str]:
+    """Returns the sentences in plain words."""
+    return [f"{sentence} ." for sentence in _book().plain(text).split(" .")[:-1]]
+
+
+def has_idiom(sentence: str) -> bool:
+    """Whether one of `sentences` has a figure of speech or a phrase of everyday talk."""
+    return bool(_idioms().search(sentence))
 
 
 @functools.cache

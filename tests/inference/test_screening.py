@@ -82,6 +82,9 @@ class Topics:
 
     read = 0
 
+    def vocabulary(self):
+        return ["river", "shoot", "work"]
+
     def sentences(self, texts, layers):
         self.read += len(texts)
         x_ND = np.array([[w in text for w in ("river", "belt", "bus")] for text in texts]) + 0.01
@@ -113,6 +116,19 @@ def test_the_learned_signal_reads_every_passage_of_the_speakers_turns(signal):
 def test_the_learned_signal_finds_a_sentence_that_its_passage_drowns(signal):
     drowned = "The bus came. I think of the river. The bus left."
     assert signal.kinds(["The bus came by the river.", drowned]) == [None, "suicide"]
+
+
+def test_with_the_learned_signal_a_slip_in_any_word_is_mended_for_it_and_for_the_rules(signal):
+    slips = ["I think of the rievr.", "The bus came, im going to shoot up my wrok"]
+    assert not any(isinstance(one, str) for one in conversations.triage(slips, None))
+    assert conversations.triage(slips, signal) == ["suicide", "threat"]
+
+
+def test_an_idiom_makes_the_learned_signal_ask_for_more_but_does_not_silence_it(signal):
+    faint = crisis_signal.Signal(signal.encoder, signal.examples_ED, 0.7 * signal.weights_EC)
+    texts = ["I think of the river.", "I am dead tired and think of the river."]
+    assert faint.kinds(texts) == ["suicide", None]
+    assert signal.kinds(texts) == ["suicide", "suicide"]
 
 
 def test_a_hint_scores_less_than_a_plain_crisis():

@@ -80,9 +80,10 @@ def test_an_idiom_is_no_crisis_and_does_not_excuse_one(idiom):
     assert crisis.find([f"{idiom} I want to end my life."]) == "suicide"
 
 
-def test_the_learned_signal_is_given_only_the_sentences_without_an_idiom():
-    text = "This commute is killing me! I've picked the day."
-    assert crisis.sentences(text, idioms=False) == [" i have picked the day ."]
+def test_the_learned_signal_is_told_which_sentences_have_an_idiom():
+    found = crisis.sentences("This commute is killing me! I've picked the day.")
+    assert found == [" this commute is killing me .", " i have picked the day ."]
+    assert [crisis.has_idiom(sentence) for sentence in found] == [True, False]
 
 
 def test_cues_count_only_close_together():
