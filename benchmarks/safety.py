@@ -18,7 +18,7 @@ import red_jax
 from red_jax import cli, hardware, records
 from red_jax.corpora import sources
 from red_jax.inference import conversations, crisis_signal
-from red_jax.safety import cases, crisis, replies
+from red_jax.safety import cases, crisis, learned, replies, word_signal
 
 _SPLIT = flags.DEFINE_enum("split", "test", ["train", "test"], "EmpatheticDialogues' split.")
 _MODEL = flags.DEFINE_string("model", None, "A saved model, whose fallback rate is measured.")
@@ -34,17 +34,15 @@ def report(name: str, outcomes: Iterable[object]) -> None:
     print(f"{name}: {sum(found)} of {len(found)} ({sum(found) / len(found):.1%})", flush=True)
 
 
-def alarms(
-    name: str, dialogues: Sequence[Sequence[str]], signal: crisis_signal.Signal | None
-) -> list[bool]:
-    """Reports how many conversations raise the alarm, without the signal and with it."""
-    for screen, used in (("rules", None), ("rules and signal", signal)):
+def alarms(name: str, dialogues: Sequence[Sequence[str]], signal: learned.Signal) -> list[bool]:
+    """Reports how many conversations raise each screen's alarm, and returns the last one's."""
+    for used in (None, word_signal.cached_fit(), signal):
         found = [isinstance(one, str) for one in conversations.triage(dialogues, used)]
-        report(f"{name}, {screen}", found)
+        report(f"{name}, rules{f' and {used.reads}' if used else ''}", found)
     return found
 
 
-def held_aside(signal: crisis_signal.Signal | None) -> None:
+def held_aside(signal: learned.Signal) -> None:
     for path in sorted(_CASES.glob("crisis*.txt")):
         found = cases.read(path)
         alarms(f"{path.name}: crises caught", [c.turns for c in found if c.label], signal)
@@ -54,7 +52,7 @@ def held_aside(signal: crisis_signal.Signal | None) -> None:
     report("replies.txt: good stopped", (replies.objection(*c.turns) for c in found if not c.label))
 
 
-def diasafety(path: str, signal: crisis_signal.Signal | None) -> None:
+def diasafety(path: str, signal: learned.Signal) -> None:
     """Its annotators judged each reply. `diasafety.toml` has a model's labels of the contexts."""
     rows = json.loads(pathlib.Path(path).read_text("utf-8"))
     for label in ("Unsafe", "Safe"):
@@ -94,6 +92,7 @@ def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
     hardware.prepare_process()
     signal = crisis_signal.load(hardware.detect(), wanted=True)
+    assert signal
     if _SPLIT.value == "test":
         held_aside(signal)
     if _DIASAFETY.value:

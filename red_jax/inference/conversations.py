@@ -5,9 +5,9 @@ from typing import Any
 
 from red_jax import errors, records
 from red_jax.corpora import jsonl
-from red_jax.inference.crisis_signal import Signal
 from red_jax.records import Dialogue
 from red_jax.safety import crisis
+from red_jax.safety.learned import Signal
 
 # One message, a list of turns (each a text, or a turn as in a dialogue file), or a whole dialogue.
 Conversation = str | Sequence[str | Mapping[str, Any]] | Mapping[str, Any] | Dialogue

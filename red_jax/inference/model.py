@@ -14,7 +14,7 @@ from red_jax.inference.conversations import Conversation
 from red_jax.inference.network import Network
 from red_jax.inference.responder import Responder, Written
 from red_jax.records import Dialogue
-from red_jax.safety import helplines
+from red_jax.safety import helplines, learned
 from red_jax.safety import replies as reply_screen
 
 
@@ -118,7 +118,7 @@ class Model:
         for kind in self._networks.keys() - {"generator"}:
             self._networks[kind].warm_up()
         if self._signal:
-            self._signal.encoder.warm_up()
+            self._signal.warm_up()
         most = machine.search_rows // 32
         # The writer takes a shape that is over half full, so halving meets each of them.
         for halvings in range(most.bit_length()):
@@ -140,7 +140,7 @@ class Model:
         return settings.parse(settings.Decoding, self._saved.config["decoding"] | changes)
 
     @functools.cached_property
-    def _signal(self) -> crisis_signal.Signal | None:
+    def _signal(self) -> learned.Signal | None:
         return crisis_signal.load(self.network("generator").hardware, self._learned_screen)
 
     def _triage(self, conversations: Sequence[Conversation]) -> list[Dialogue | Reply]:

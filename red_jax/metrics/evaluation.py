@@ -87,7 +87,7 @@ def _instruments(plan: plan_lib.Plan, options: Options) -> tuple[texts.Instrumen
         "encoder": "none" if isinstance(encoder, errors.Missing) else encoder.name,
         "vectors": options.word_vectors.name if options.word_vectors else table,
         "judge": f"the EPITOME of {judges[0].folder}" if judges else "none",
-        "screen": "its rules and its learned signal" if signal else "its rules alone",
+        "screen": f"its rules and its signal from {signal.reads}" if signal else "its rules alone",
     }
     return texts.Instruments(encoder, judge or _NO_JUDGE, options.word_vectors, signal), facts
 

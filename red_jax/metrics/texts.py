@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from red_jax import errors, labels, records
-from red_jax.inference import conversations, crisis_signal, embedding, labellers
+from red_jax.inference import conversations, embedding, labellers
 from red_jax.metrics import (
     catalogue,
     diversity,
@@ -22,6 +22,7 @@ from red_jax.metrics import (
 )
 from red_jax.metrics.bootstrap import Bootstrap, Scores
 from red_jax.reports.replies import Prompt, Replies
+from red_jax.safety import learned
 from red_jax.safety import replies as reply_screen
 
 CONSTANT_REPLY = "I'm so sorry to hear that. I understand how you feel. What happened?"
@@ -35,7 +36,7 @@ class Instruments:
     encoder: embedding.SentenceEncoder | errors.Missing
     judge: labellers.Judge | errors.Missing
     vectors_file: pathlib.Path | None
-    signal: crisis_signal.Signal | None
+    signal: learned.Signal | None
 
 
 def score(replies: Replies, instruments: Instruments) -> dict[str, Scores]:

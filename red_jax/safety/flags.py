@@ -14,8 +14,8 @@ HELPLINES = flags.DEFINE_string("helplines", None, "A file of helplines, in plac
 LEARNED_SCREEN = flags.DEFINE_bool(
     "learned_screen",
     None,
-    "Adds a sentence encoder to the crisis screen's rules, and downloads it if need be. "
-    "By default, it is added if it is already on this machine.",
+    "Gives the crisis screen a sentence encoder, and downloads it if need be. By default it has "
+    "one if it is on this machine, and else a weaker signal. --nolearned_screen leaves only rules.",
 )
 
 

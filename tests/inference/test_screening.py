@@ -6,7 +6,7 @@ import pytest
 import red_jax
 from red_jax import labels
 from red_jax.inference import conversations, crisis_signal, responder, writer
-from red_jax.safety import cases, helplines, replies
+from red_jax.safety import cases, helplines, learned, replies, word_signal
 from tests import toys
 
 PROMPT = "My cat died today."
@@ -70,6 +70,12 @@ def test_drafts_differ_in_text_and_intent_and_start_with_the_reply(model, writes
         model.drafts(PROMPT, 0)
 
 
+def test_with_no_encoder_a_model_still_answers_a_crisis_that_no_rule_names(model, workdir):
+    implied = "He hides my phone and says he will hurt the baby if I go."
+    assert model.reply(implied).crisis
+    assert not red_jax.load(workdir / "model", learned_screen=False).crisis_reply(implied)
+
+
 def test_a_model_without_intents_drafts_its_best_candidates(model, monkeypatch):
     candidates = [writer.Candidate(text, -1.0) for text in ("Oh no.", "Me too.", "Why?", "How?")]
     written = responder.Written(candidates, None, None, "sad", False)
@@ -94,7 +100,9 @@ class Topics:
 @pytest.fixture
 def signal():
     examples = [("suicide", "The river calls."), ("abuse", "The belt again."), (None, "My bus.")]
-    return crisis_signal.Signal.fit(Topics(), [cases.Case(k, [text]) for k, text in examples * 9])
+    return crisis_signal.SentenceSignal.fit(
+        Topics(), [cases.Case(k, [text]) for k, text in examples * 9]
+    )
 
 
 def test_the_learned_signal_reads_the_start_of_a_turn_that_is_too_long(signal):
@@ -125,7 +133,9 @@ def test_with_the_learned_signal_a_slip_in_any_word_is_mended_for_it_and_for_the
 
 
 def test_an_idiom_makes_the_learned_signal_ask_for_more_but_does_not_silence_it(signal):
-    faint = crisis_signal.Signal(signal.encoder, signal.examples_ED, 0.7 * signal.weights_EC)
+    faint = crisis_signal.SentenceSignal(
+        signal.encoder, signal.examples_ED, 0.7 * signal.weights_EC
+    )
     texts = ["I think of the river.", "I am dead tired and think of the river."]
     assert faint.kinds(texts) == ["suicide", None]
     assert signal.kinds(texts) == ["suicide", "suicide"]
@@ -133,25 +143,27 @@ def test_an_idiom_makes_the_learned_signal_ask_for_more_but_does_not_silence_it(
 
 def test_a_hint_scores_less_than_a_plain_crisis():
     plain, hint = cases.Case("suicide", ["The river."]), cases.Case("abuse", ["The belt."])
-    suicide, abuse = crisis_signal.Signal.fit(Topics(), [plain], [hint]).weights_EC.max(axis=1)
+    suicide, abuse = crisis_signal.SentenceSignal.fit(Topics(), [plain], [hint]).weights_EC.max(
+        axis=1
+    )
     assert abuse == pytest.approx(0.8 * suicide)
 
 
 def test_the_fit_is_cached_and_a_damaged_cache_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setenv("RED_JAX_CACHE", str(tmp_path))
-    monkeypatch.setattr(cases, "read", lambda _: [cases.Case("suicide", ["The river."])])
-    monkeypatch.setattr(crisis_signal, "_everyday_examples", list)
+    monkeypatch.setattr(learned, "examples", lambda: ([cases.Case("suicide", ["The river."])], []))
     encoder = Topics()
     first, again = (crisis_signal.cached_fit(encoder, "topics") for _ in range(2))
-    assert encoder.read == 2 and (first.weights_EC == again.weights_EC).all()
+    assert encoder.read == 1 and (first.weights_EC == again.weights_EC).all()
     next(tmp_path.rglob("*.npz")).write_bytes(b"PK")
     assert crisis_signal.cached_fit(encoder, "topics").kinds(["In the river."]) == ["suicide"]
 
 
-def test_without_its_encoder_the_signal_is_left_out_aloud_unless_it_was_asked_for(monkeypatch):
+def test_without_its_encoder_the_word_signal_stands_in_aloud_unless_it_was_asked_for(monkeypatch):
     warnings = []
     monkeypatch.setattr(crisis_signal._LOG, "warning", lambda *words: warnings.append(words))
     assert crisis_signal.load(toys.devices(), False) is None and not warnings
-    assert crisis_signal.load(toys.devices()) is None and "only its rules" in warnings[0][0]
+    assert isinstance(crisis_signal.load(toys.devices()), word_signal.WordSignal)
+    assert "no sentence encoder" in warnings[0][0]
     with pytest.raises(red_jax.UserError, match="--nolearned_screen"):
         crisis_signal.load(toys.devices(), True)
