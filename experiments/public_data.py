@@ -78,7 +78,9 @@ _RUNS = {
     ),
     "bart": Run(
         "configs/epimeed_plus_bart.py:cpu",
-        _SMALL | {"train.batch_size": 32, "train.max_steps": 500, "train.schedule_steps": 500},
+        _SMALL
+        | {"train.batch_size": 32, "train.max_steps": 320, "train.schedule_steps": 320}
+        | {"train.validation_examples": 500},
     ),
 }
 
