@@ -16,4 +16,6 @@ def get_config(size: str = "auto") -> ConfigDict:
         config.train.update(learning_rate=5e-5, warmup=0.05, final_rate=0.1)
     if config.size == "paper":
         config.train.update(batch_size=128, epochs=3)
+    elif config.size == "small":
+        config.train.update(batch_size=32, epochs=1, validation_examples=500)
     return config

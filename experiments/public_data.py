@@ -8,35 +8,16 @@ from red_jax import labels
 
 _SEEDS = (0, 1, 2)
 
-# Its labellers are those of the `cpu` size, which are trained once and then cached.
+# Its labellers are trained once and then cached.
 _DIALOGUES = {"data.source": "empathetic_dialogues"}
-_FROM_SCRATCH = _DIALOGUES | {
-    "tokenizer.name": "sentencepiece",
-    "tokenizer.size": 4000,
-    "model.layers": 2,
-    "model.heads": 4,
-    "model.width": 128,
-    "model.hidden": 512,
-}
-_PREDICTOR = _FROM_SCRATCH | {
+_PREDICTOR = _DIALOGUES | {
     # With no head for the level, the embedding is the only difference between the two arms.
     "model.communication_in_decoder": False,
-    "train.learning_rate": 1e-3,
+    "model.dropout": 0.1,
     "train.epochs": 2,
     "train.validation_examples": 0,
 }
-# A generator that starts from a checkpoint takes its shape from there, but shares this predictor.
-_SMALL = _FROM_SCRATCH | {
-    "model.dropout": 0.0,  # In so few epochs, there is little time to overfit.
-    "predictor.train.learning_rate": 1e-3,
-}
-_GENERATOR = _SMALL | {
-    "train.learning_rate": 2.5e-3,
-    "train.warmup": 0.06,
-    "train.final_rate": 0.02,
-    "train.epochs": 4,
-}
-_CONTINUED = _GENERATOR | {
+_CONTINUED = _DIALOGUES | {
     "model.init_from": model_of("epimeed"),
     "train.learning_rate": 5e-4,
     "train.epochs": 1,
@@ -55,15 +36,15 @@ _LOSSES = {
 _RUNS = {
     **{
         name: Run(
-            "configs/intent.py:cpu",
+            "configs/intent.py:small",
             _PREDICTOR | {"model.communication_embedding": arm == "with", "train.seed": seed},
         )
         for arm, names in _ARMS.items()
         for name, seed in zip(names, _SEEDS, strict=True)
     },
-    **{name: Run(f"configs/{name}.py:cpu", _GENERATOR) for name in _GENERATORS},
+    **{name: Run(f"configs/{name}.py:small", _DIALOGUES) for name in _GENERATORS},
     **{
-        name: Run("configs/epimeed_plus.py:cpu", _CONTINUED | loss)
+        name: Run("configs/epimeed_plus.py:small", _CONTINUED | loss)
         for name, loss in _LOSSES.items()
     },
     "emobert_roberta": Run(
@@ -77,10 +58,8 @@ _RUNS = {
         | {"train.batch_size": 16, "train.checkpoint_every": 100},
     ),
     "bart": Run(
-        "configs/epimeed_plus_bart.py:cpu",
-        _SMALL
-        | {"train.batch_size": 32, "train.max_steps": 320, "train.schedule_steps": 320}
-        | {"train.validation_examples": 500},
+        "configs/epimeed_plus_bart.py:small",
+        _DIALOGUES | {"train.max_steps": 320, "train.schedule_steps": 320},
     ),
 }
 
@@ -95,7 +74,8 @@ _EPITOME = "epitome_macro_f1", *(
 _INTENT = "intent_accuracy", "intent_weighted_f1", "intent_macro_f1", "intent_majority_accuracy"
 _PERPLEXITY = "bits_per_byte", "perplexity", "perplexity_given_labels"
 _REPLIES = (
-    "length", "empathy_total", "repeats_a_sentence", "distinct_2", "distinct_replies", "screened",
+    "length", "empathy_total", "repeats_a_sentence", "distinct_1", "distinct_2", "distinct_replies",
+    "screened_for_reply",
 )  # fmt: skip
 
 
@@ -125,7 +105,7 @@ DESIGN = Design(
                 "The labellers that those runs share",
                 _PREDICTORS,
                 [*_EMOBERT, *_EPITOME],
-                {"cpu size": _ARMS["with"][:1]},
+                {"cpu and small size": _ARMS["with"][:1]},
             ),
         ],
         "generators": _generators("generators", *_GENERATORS),

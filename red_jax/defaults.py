@@ -6,7 +6,8 @@ from ml_collections import ConfigDict
 
 from red_jax import errors, settings
 
-_ENCODERS = {"paper": "FacebookAI/roberta-base", "cpu": "sentence-transformers/all-MiniLM-L6-v2"}
+_ROBERTA = "FacebookAI/roberta-base"
+_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def emobert(size: str = "auto") -> ConfigDict:
@@ -51,6 +52,9 @@ def _dialogue_model(task: str, size: str) -> ConfigDict:
     config.model.tied_output = config.size != "paper"
     if config.size == "tiny":
         _shrink(config)
+    elif config.size == "small":
+        config.model.update(layers=2, heads=4, width=128, hidden=512)
+        config.tokenizer.update(name=settings.SENTENCEPIECE, size=4000)
     _size_labeller(config.emobert, config.size)
     _size_labeller(config.epitome, config.size)
     return config
@@ -60,7 +64,7 @@ def _size_labeller(config: ConfigDict, size: str) -> None:
     if size == "tiny":
         _shrink(config)
     else:
-        config.model.init_from = _ENCODERS[size]
+        config.model.init_from = _ROBERTA if size == "paper" else _MINILM
     if "shared_response_encoder" in config.model:
         config.model.shared_response_encoder = size != "paper"
 

@@ -22,7 +22,7 @@ class Recipe(NamedTuple):
 
 
 _CONSTANT_RATE: dict[str, Any] = {"warmup": 0.0, "final_rate": 1.0, "checkpoint_every": 1000}
-# "starter" stands in for "paper" and "cpu" on the starter corpus. It is too small to generalise
+# "starter" stands in for any size but "tiny" on the starter corpus. It is too small to generalise
 # from: the lowest validation loss comes before the generator writes whole, varied sentences. So
 # that generator has no dropout, keeps its last weights, and mostly recites what it has seen.
 # Swapping words stops it from telling replies apart by their prompts, which garbles new ones.
@@ -43,6 +43,15 @@ _RECIPES = {
     ("generator", "cpu"): Recipe(64, 7e-4, epochs=1, min_steps=600, validation_examples=2000),
     ("generator", "starter"): Recipe(16, 1e-3, epochs=14, warmup=0.06, swap_words=0.3, dropout=0.0),
     ("generator", "tiny"): Recipe(32, 5e-3, epochs=1, min_steps=400, validation_examples=1000),
+}
+# So small a network stands a higher rate, and has little time to overfit.
+_RECIPES |= {
+    ("emobert", "small"): _RECIPES["emobert", "cpu"],
+    ("epitome", "small"): _RECIPES["epitome", "cpu"],
+    ("predictor", "small"): _RECIPES["predictor", "cpu"]._replace(learning_rate=1e-3, dropout=0.0),
+    ("generator", "small"): _RECIPES["generator", "cpu"]._replace(
+        learning_rate=2.5e-3, epochs=4, warmup=0.06, final_rate=0.02, dropout=0.0
+    ),
 }
 _MOST_STEPS_BETWEEN_VALIDATIONS = 500
 

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from red_jax import errors, labels
 
-Size = Literal["paper", "cpu", "tiny"]
+Size = Literal["paper", "cpu", "small", "tiny"]
 Precision = Literal["auto", "float32", "bfloat16"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Length = Annotated[int, Field(ge=8, le=4096)]

@@ -20,7 +20,7 @@ from red_jax.sweeps import grid, results, runner
 _LOG = logging.getLogger("red_jax")
 _FORMS = {".csv": tables.to_csv, ".md": tables.to_markdown, ".tex": tables.to_latex}
 
-_CONFIG = flags.DEFINE_string("config", None, "FILE:SIZE, where SIZE is paper, cpu or tiny.")
+_CONFIG = flags.DEFINE_string("config", None, "FILE:SIZE, at size paper, cpu, small or tiny.")
 _VARY = flags.DEFINE_multi_string("vary", [], "KEY=A,B,C: a config key, and the values to try.")
 _WORKDIR = flags.DEFINE_string(
     "workdir", None, "Gets a work folder for each trial. By default, runs/NAME_sweep."

@@ -10,7 +10,7 @@ from absl import flags
 
 from red_jax import cli, config_flags, errors, folders, host_flags
 
-_CONFIG = flags.DEFINE_string("config", None, "FILE[:SIZE], where SIZE is paper, cpu or tiny.")
+_CONFIG = flags.DEFINE_string("config", None, "FILE[:SIZE], at size paper, cpu, small or tiny.")
 _WORKDIR = flags.DEFINE_string("workdir", None, "A folder or a gs:// path. By default, runs/NAME.")
 _PROFILE = flags.DEFINE_bool("profile", False, "Write a profiler trace to WORKDIR/tensorboard.")
 flags.adopt_module_key_flags(host_flags)

@@ -1,7 +1,7 @@
 import pytest
 from flax import traverse_util
 
-from red_jax import config_flags, errors, recipes
+from red_jax import config_flags, errors, recipes, settings
 
 NAMES = [
     "emoprepend",
@@ -20,7 +20,7 @@ def load(flag="configs/epimeed_plus.py:paper", *words):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("size", ["paper", "cpu", "tiny", ""])
+@pytest.mark.parametrize("size", ["paper", "cpu", "small", "tiny", ""])
 def test_every_config_loads_at_every_size_from_any_folder(name, size, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert load(f"configs/{name}.py:{size}".rstrip(":")).size == (size or "cpu")
@@ -38,6 +38,20 @@ def test_the_four_generators_differ_only_as_the_paper_says():
         "model.communication_embedding": [False, False, True, True],
         "loss.token_weights": ["uniform", "uniform", "uniform", "rationale"],
     }
+
+
+@pytest.mark.parametrize("size", ["paper", "cpu", "small", "tiny"])
+@pytest.mark.parametrize("source", ["starter", "own.jsonl"])
+def test_every_size_has_a_recipe_for_every_task(size, source):
+    assert all(recipes.choose(task, size, source).epochs for task in settings.RUNS)
+
+
+def test_the_small_size_shares_the_labellers_of_the_cpu_size():
+    small, cpu = load("configs/meed.py:small"), load("configs/meed.py:cpu")
+    assert small.model.width < cpu.model.width
+    for kind in ("emobert", "epitome"):
+        assert getattr(small, kind) == getattr(cpu, kind)
+        assert recipes.choose(kind, "small", "a.csv") == recipes.choose(kind, "cpu", "a.csv")
 
 
 def test_the_papers_batch_gives_way_on_the_starter_corpus_and_to_a_flag():
