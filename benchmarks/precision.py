@@ -31,9 +31,12 @@ def main(words: Sequence[str]) -> None:
         sides = {timing.OURS: narrow, "float32": wide}
         contest = timing.Contest(name, "examples", sample.size, 0, sides)
         found = timing.measure(contest, _ROUNDS, timing.matrix_rate(jnp.float32))
+        speeds = (
+            "{median:.1f} ({lowest:.1f} to {highest:.1f})".format(**found[side]) for side in sides
+        )
         print(
-            f"{name}: {found[timing.OURS]['median']:.1f} examples a second in bfloat16, "
-            f"{found['float32']['median']:.1f} in float32; ratio {found['float32']['ratio']:.2f}",
+            "{}: {} examples a second in bfloat16, {} in float32;".format(name, *speeds),
+            f"the median round's ratio is {found['float32']['ratio']:.2f}",
             flush=True,
         )
 
