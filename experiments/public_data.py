@@ -68,7 +68,7 @@ _SAMPLE = "--size=500", "--exact=0"
 _EMOBERT = "emobert_accuracy", "emobert_macro_f1"
 _EPITOME = "epitome_macro_f1", *(
     f"{mechanism}_{metric}"
-    for metric in ("macro_f1", "token_f1", "all_words_f1", "detected_words_f1")
+    for metric in ("macro_f1", "token_f1", "detected_words_f1", "told_token_f1", "all_words_f1")
     for mechanism in labels.MECHANISMS
 )  # fmt: skip
 _INTENT = "intent_accuracy", "intent_weighted_f1", "intent_macro_f1", "intent_majority_accuracy"

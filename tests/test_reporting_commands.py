@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+import red_jax
 from red_jax import defaults, errors, labels, saved_model
 from red_jax.inference import labellers
 from red_jax.metrics import evaluation, plan, report
@@ -101,15 +102,27 @@ def test_models_that_share_labellers_are_scored_without_replies_and_label_once(
     shutil.copytree(workdir / "model", tmp_path / "twin")
     judge, asked = labellers.Epitome.__call__, []
     monkeypatch.setattr(
-        labellers.Epitome, "__call__", lambda *given: asked.append(given[2]) or judge(*given)
+        labellers.Epitome, "__call__", lambda *given: asked.append(given[3:]) or judge(*given)
     )
     made = plan.make([str(workdir), str(tmp_path / "twin")], [], None, "test", 20)
     found = evaluation.run(made, evaluation.Options(exact=0, generate=False))
     one, twin = found.metrics_json().values()
     assert one == twin and one["perplexity"] > 1 and "length" not in one
-    assert len(asked) == 1 and not found.replies.systems
+    assert asked == [(0,), (1,)] and not found.replies.systems  # Once for each least level.
     each = [one[f"{name}_macro_f1"] for name in labels.MECHANISMS]
     assert one["epitome_macro_f1"] == pytest.approx(sum(each) / 3)
+
+
+def test_a_least_level_adds_rationales_and_changes_none_that_were_found(workdir):
+    judge = labellers.Epitome(red_jax.load(workdir).network("epitome"))
+    texts = ["I'm so sorry.", "What happened next?", "The bus leaves at nine.", "I know how it is."]
+    found, told = (
+        [one for empathy in judge(["My cat died."] * 4, texts, least) for one in empathy]
+        for least in (0, 1)
+    )
+    pairs = list(zip(found, told, strict=True))
+    assert all(after == before if before.level else after.level == 1 for before, after in pairs)
+    assert any(after.spans and not before.spans for before, after in pairs)
 
 
 def test_a_file_of_replies_is_scored_with_the_instruments_that_the_user_names(bare, tmp_path):

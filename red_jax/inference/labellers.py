@@ -39,13 +39,18 @@ class EmoBert:
 class Epitome:
     network: Network
 
-    def __call__(self, posts: Sequence[str], responses: Sequence[str]) -> list[Empathy]:
-        """A response has the highest level of any window, and the rationales of all above 0."""
+    def __call__(
+        self, posts: Sequence[str], responses: Sequence[str], least_level: int = 0
+    ) -> list[Empathy]:
+        """A response has the highest level of any window, and the rationales of all above 0.
+
+        So with a `least_level` of 1, the rationale heads are heard whatever the level heads say.
+        """
         windows = self.network.part.featuriser().windows(responses, posts)
         levels_NM = np.zeros((len(responses), len(labels.MECHANISMS)), int)
         spans: list[list[list[Span]]] = [[[] for _ in labels.MECHANISMS] for _ in responses]
         for batch, judgement in self.network.run([window.example for window in windows]):
-            levels_BEM = judgement.level_BEMC.argmax(axis=-1)
+            levels_BEM = judgement.level_BEMC.argmax(axis=-1).clip(min=least_level)
             for row, slot, mechanism in np.argwhere(levels_BEM * batch.slots.filled[..., None]):
                 owner, _, offsets_N2 = windows[batch.slots.example[row, slot]]
                 level = levels_BEM[row, slot, mechanism]

@@ -74,7 +74,9 @@ class Subject:
     def score_epitome(self, items: Sequence[Dialogue]) -> Scores:
         posts = tuple(item.turns[-2].text if len(item.turns) > 1 else "" for item in items)
         texts = tuple(item.turns[-1].text for item in items)
-        judged = self._once(["epitome"], (posts, texts), lambda: self._epitome(posts, texts))
+        judged, told = self._once(
+            ["epitome"], (posts, texts), lambda: [self._epitome(posts, texts, n) for n in (0, 1)]
+        )
         scores: Scores = {}
         bootstrap = sample.bootstrap(items)
         for name in labels.MECHANISMS:
@@ -83,7 +85,9 @@ class Subject:
             levels = (np.array([one.level for one in side]) for side in (true, predicted))
             choices = self.choices[name] = classification.Choices(_LEVELS, *levels)
             scores |= choices.score(name, bootstrap)
-            scores |= _score_rationales(name, items, true, predicted)
+            scores |= _score_rationales(
+                name, items, true, predicted, [getattr(e, name) for e in told]
+            )
         each = [self.choices[name] for name in labels.MECHANISMS]
         return scores | {"epitome_macro_f1": classification.mean_macro_f1(each, bootstrap)}
 
@@ -152,16 +156,20 @@ def _score_rationales(
     items: Sequence[Dialogue],
     true: Sequence[records.Mechanism],
     predicted: Sequence[records.Mechanism],
+    told: Sequence[records.Mechanism],
 ) -> Scores:
-    metrics = [f"{name}_{kind}_f1" for kind in ("token", "iou", "all_words", "detected_words")]
+    """`told` is what is predicted once the level is known to be above 0."""
+    kinds = "token", "iou", "all_words", "detected_words", "told_token"
+    metrics = [f"{name}_{kind}_f1" for kind in kinds]
     marked = [n for n, mechanism in enumerate(true) if mechanism.level and mechanism.spans]
     if not marked:
         return dict.fromkeys(metrics, errors.Missing("No response has a rationale for it."))
-    f1_N4 = []
+    f1_NK = []
     for n in marked:
         text = items[n].turns[-1].text
         score = functools.partial(classification.rationale_f1, text, true[n].spans)
         whole, _ = score([(0, len(text))])
-        f1_N4.append([*score(predicted[n].spans), whole, whole if predicted[n].level else 0.0])
+        detected = whole if predicted[n].level else 0.0
+        f1_NK.append([*score(predicted[n].spans), whole, detected, score(told[n].spans)[0]])
     bootstrap = sample.bootstrap([items[n] for n in marked])
-    return dict(zip(metrics, map(bootstrap.mean, np.transpose(f1_N4)), strict=True))
+    return dict(zip(metrics, map(bootstrap.mean, np.transpose(f1_NK)), strict=True))

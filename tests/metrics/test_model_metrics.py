@@ -82,13 +82,14 @@ def test_rationales_are_scored_by_word_and_by_run(predicted, token_f1, iou_f1):
 def test_marking_every_word_is_scored_on_the_responses_that_have_a_rationale():
     item = records.Dialogue("d", (records.Turn("listener", "So sorry. Call them."),))
     true, none = records.Mechanism(1, ((0, 2),)), records.Mechanism(0, ())
-    scores = networks._score_rationales("x", [item, item], [true, none], [none, none])
+    scores = networks._score_rationales("x", [item, item], [true, none], [none, none], [true, true])
     assert scores["x_all_words_f1"].value == approx(2 * 1 / (1 + 4))
     assert scores["x_token_f1"].value == scores["x_detected_words_f1"].value == 0
+    assert scores["x_told_token_f1"].value == 1
 
 
 def test_marking_every_detected_word_gains_only_where_a_level_was_predicted():
     item = records.Dialogue("d", (records.Turn("listener", "So sorry. Call them."),))
     true, none = records.Mechanism(1, ((0, 2),)), records.Mechanism(0, ())
-    scores = networks._score_rationales("x", [item, item], [true, true], [true, none])
+    scores = networks._score_rationales("x", [item, item], [true, true], [true, none], [true, true])
     assert scores["x_detected_words_f1"].value == approx(2 * 1 / (1 + 4) / 2)
