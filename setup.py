@@ -43,7 +43,7 @@ setup(
         "optax>=0.2.6,<0.4",
         "orbax-checkpoint>=0.12,<0.14",
         "pooch>=1.8,<2",
-        "pydantic>=2.9,<3",
+        "pydantic>=2.12,<3",
         "rich>=13,<16",
         "safetensors>=0.5,<1",
         "scipy>=1.14,<2",

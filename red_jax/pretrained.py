@@ -150,6 +150,7 @@ def _architecture(config: dict[str, Any], family: str) -> Architecture:
             attention_dropout=config.get("attention_dropout", 0.0),
             tied_output=True,
             separate_decoder_positions=True,
+            end_before_start=True,
         )
     return Architecture(
         vocabulary=config["vocab_size"],

@@ -1,5 +1,10 @@
 """The sizes and switches that decide which parameters a model has."""
 
+import operator
+from typing import Self
+
+import pydantic
+
 from red_jax import settings
 
 
@@ -19,9 +24,20 @@ class Architecture(settings.Settings):
     communication_in_decoder: bool = True
     tied_output: bool = False
     separate_decoder_positions: bool = False  # BART's decoder has its own positions and norm.
+    # BART's decoder reads `</s> <s>` before a text. Given `<s>` alone, it takes the first word for
+    # `<s>` and ignores it. Stored only when true, so that other networks keep their cache keys.
+    end_before_start: bool = pydantic.Field(default=False, exclude_if=operator.not_)
     shared_response_encoder: bool = False
 
     @property
     def takes_level(self) -> bool:
         """Whether the decoder is told the response's communication level."""
         return self.communication_embedding and self.communication_in_decoder
+
+    def without_decoder(self) -> Self:
+        return self.replace(
+            decoder_layers=0,
+            tied_output=False,
+            separate_decoder_positions=False,
+            end_before_start=False,
+        )

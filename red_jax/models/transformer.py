@@ -61,7 +61,10 @@ class Embeddings(Module):
         position, norm = self.position, self.norm
         if decoder and switches.separate_decoder_positions:
             position, norm = self.decoder_position, self.decoder_norm
-        x_BSD = self.token(tokens.id) + position(tokens.position) + self.segment(tokens.segment)
+        at_BS = tokens.position
+        if decoder and switches.end_before_start:  # A response may be as long as the table.
+            at_BS = jnp.minimum(at_BS, switches.positions - 1)
+        x_BSD = self.token(tokens.id) + position(at_BS) + self.segment(tokens.segment)
         if switches.label_embedding:
             x_BSD += self.label(tokens.label)
         if switches.takes_level if decoder else switches.communication_embedding:

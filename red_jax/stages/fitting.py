@@ -1,6 +1,7 @@
 """Carries out a plan: tokenises its dialogues once, and trains on them."""
 
 import collections
+import dataclasses
 import logging
 import pathlib
 from collections.abc import Iterator
@@ -84,12 +85,12 @@ def fit(
 ) -> None:
     """Trains or resumes in `folder`, and keeps the best part so far in `part_folder`."""
     hosts.from_leader(lambda: plan.part.save(part_folder))
-    kind = plan.part.spec.kind
+    part, kind = _as_begun(plan.part, part_folder), plan.part.spec.kind
     options: dict[str, Any] = {"weights": plan.loss} if plan.loss else {}
     if kind == "generator":
         options["chunk"] = hardware.loss_chunk
-    task = plan.part.task(hardware.dtype, **options)
-    training, validation = tokenise(plan.part, dialogues)
+    task = part.task(hardware.dtype, **options)
+    training, validation = tokenise(part, dialogues)
     if training.size == 0:
         raise errors.UserError(
             "Every response is over config.data.response_length. Raise it, or set "
@@ -134,3 +135,10 @@ def fit_once(plan: Plan, dialogues: Dialogues, hardware: Hardware) -> pathlib.Pa
         "dtype": np.dtype(hardware.dtype).name,
     }
     return cache.joint_stage(plan.part.spec.kind, inputs, build) / "part"
+
+
+def _as_begun(part: parts.Part, folder: pathlib.Path) -> parts.Part:
+    """Keeps the opening that a resumed decoder has learned, which no config key records."""
+    stored = hosts.from_leader(lambda: parts.read(folder).spec.architecture.end_before_start)
+    architecture = part.spec.architecture.replace(end_before_start=stored)
+    return dataclasses.replace(part, spec=part.spec.replace(architecture=architecture))

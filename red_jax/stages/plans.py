@@ -114,7 +114,7 @@ def _plan(
         sizes = Architecture(vocabulary=tokenizer.size, positions=longest, **shape)
 
     if kind != "generator":
-        sizes = sizes.replace(decoder_layers=0, tied_output=False, separate_decoder_positions=False)
+        sizes = sizes.without_decoder()
     elif not sizes.decoder_layers:  # From scratch, or from an encoder alone.
         assert isinstance(model, settings.DialogueModel)
         sizes = sizes.replace(decoder_layers=model.layers, tied_output=model.tied_output)

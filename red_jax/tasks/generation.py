@@ -1,6 +1,7 @@
 """Training the generator to write each listener turn (paper, section 4)."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import numpy as np
 from red_jax import losses, records, settings
 from red_jax.examples import Examples
 from red_jax.models import generator
-from red_jax.models.inputs import Batch, Params
+from red_jax.models.inputs import Batch, Params, Tokens
 from red_jax.tasks import base
 
 _COUNTED_TOKENS = 10_000_000
@@ -29,7 +30,15 @@ class GeneratorTask(base.Task):
         """The decoder reads each response one token late, after the start token."""
         response = batch.response
         late_BT = jnp.where(response.position == 0, self.start, jnp.roll(response.id, 1, axis=1))
-        return batch.context, response._replace(id=late_BT)
+        written = response._replace(id=late_BT)
+        if self.module.architecture.end_before_start:
+            written = _preceded(written, self.end, batch.slots.filled.shape[1])
+        return batch.context, written
+
+    def apply(self, params: Params, batch: Batch, key: jax.Array | None = None) -> Any:
+        """Returns a vector for each token of the responses, and the output layer."""
+        x_BTD, output = super().apply(params, batch, key)
+        return x_BTD[:, : batch.response.id.shape[1]], output
 
     def loss(self, params: Params, batch: Batch, key: jax.Array) -> jax.Array:
         weights_N = losses.token_weights(batch, self.end, self.weights).ravel()
@@ -66,3 +75,15 @@ class GeneratorTask(base.Task):
         if x_BTD.dtype != jnp.float32:  # The cast copies the table anyway, and 50,265 is odd.
             output = output.padded()
         return x_BTD.reshape(-1, x_BTD.shape[-1]), output, batch.response.id.ravel()
+
+
+def _preceded(written: Tokens, token: int, slots: int) -> Tokens:
+    """Puts a token before each example: at the row's end, since attention goes by position."""
+    members_BET = written.members(slots)
+    first_BE = members_BET.argmax(axis=-1)
+    firsts = jax.tree.map(lambda x: jax.vmap(lambda row, at_E: row[at_E])(x, first_BE), written)
+    leading = firsts._replace(
+        id=jnp.full_like(firsts.id, token), slot=firsts.slot * members_BET.any(axis=-1)
+    )
+    following = written._replace(position=written.position + 1)
+    return jax.tree.map(lambda *sides: jnp.concatenate(sides, axis=1), following, leading)

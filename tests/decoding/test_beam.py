@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from red_jax import packing, settings
+from red_jax import examples, packing, settings
 from red_jax.decoding import beam
 from red_jax.decoding import responses as responses_lib
 from red_jax.decoding.rules import Rules
@@ -98,6 +98,28 @@ def test_the_search_stops_once_nothing_better_is_in_sight():
     beam.search(step, (), 1, Rules(START, END, max_length=100), settings.Decoding(beam_size=2))
     jax.effects_barrier()
     assert max(times) < 5
+
+
+@pytest.mark.parametrize("method", ["beam", "sample"])
+def test_a_decoder_that_reads_end_before_start_writes_what_it_was_trained_on(method):
+    task = toys.task("generator", positions=16, end_before_start=True)
+    params, contexts = toys.params(task), packing.one_to_a_row(toys.random_examples(3), 16)
+    rules = Rules(toys.START, toys.END, max_length=16, min_length=15, never=(toys.START,))
+    decoding = settings.Decoding(method=method, beam_size=3)
+    request = responses_lib.Request(contexts, *np.full((2, 3), 5), np.arange(3, dtype=np.uint32))
+    write = jax.jit(functools.partial(responses_lib.write, task.module, rules, decoding))
+    tokens_BKT, scores_BK = write(params, request)
+
+    facts = {"segment": 1, "label": 5, "communication": 5}
+    written = [
+        examples.Example(toys.tokens(ids[slots > 0], label=3), toys.tokens(tokens_KT[0], **facts))
+        for ids, slots, tokens_KT in zip(contexts.id, contexts.slot, tokens_BKT, strict=True)
+    ]
+    batch = toys.batch(examples.stack(written))
+    nll = float(jax.jit(task.measure)(params, batch)["nll"])
+    assert nll == pytest.approx(-16 * float(scores_BK[:, 0].sum()), rel=1e-5)
+    plain = toys.task("generator", positions=16)
+    assert float(jax.jit(plain.measure)(params, batch)["nll"]) != pytest.approx(nll, rel=1e-3)
 
 
 @pytest.mark.parametrize("method", ["beam", "sample"])

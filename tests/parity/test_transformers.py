@@ -6,13 +6,14 @@ import jax
 import numpy as np
 import pytest
 
-from red_jax import hardware, hub, pretrained, settings, storage
+from red_jax import examples, hardware, hub, pretrained, settings, storage
 from red_jax.decoding import responses
 from red_jax.decoding.rules import Rules
 from red_jax.inference import embedding
 from red_jax.models import generator, transformer
 from red_jax.models.inputs import Tokens
 from red_jax.tasks import generation
+from tests import toys
 
 pytestmark = pytest.mark.parity
 
@@ -52,7 +53,7 @@ def tokenise(transformers, name, checkpoint):
 def bart_params(architecture, weights):
     task = generation.GeneratorTask(generator.Generator(architecture), 0, 2)
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), task.param_shapes())
-    return task.module, pretrained.overlay(zeros, weights, "BART")
+    return task, pretrained.overlay(zeros, weights, "BART")
 
 
 @pytest.mark.parametrize(
@@ -69,17 +70,29 @@ def test_an_encoder_matches(transformers, name):
     assert relative_error(ours[mask_BS], theirs[mask_BS]) < 1e-4
 
 
-def test_bart_matches(transformers):
+def test_bart_matches_in_packed_rows_and_reads_a_response_as_it_was_pretrained_to(
+    torch, transformers
+):
     name = "facebook/bart-base"
     checkpoint = pretrained.find(name, "generator")
-    batch, tokens, mask_BS = tokenise(transformers, name, checkpoint)
+    batch, _, mask_BS = tokenise(transformers, name, checkpoint)
     model = transformers.BartForConditionalGeneration.from_pretrained(name).eval()
-    theirs = model(**batch, decoder_input_ids=batch["input_ids"]).logits.numpy()
-    module, params = bart_params(checkpoint.architecture, checkpoint.read_params())
-    x_BTD, output = jax.jit(functools.partial(module.apply, train=False))(
-        {"params": params}, tokens, tokens
-    )
-    assert relative_error(np.asarray(output.logits(x_BTD[mask_BS]).T), theirs[mask_BS]) < 1e-4
+    # Given labels, Transformers makes the decoder's input itself. Their first is `<s>`.
+    theirs_BTV = model(**batch, labels=batch["input_ids"]).logits.numpy()[:, 1:]
+
+    texts = [ids[mask_S] for ids, mask_S in zip(batch["input_ids"].numpy(), mask_BS, strict=True)]
+    copies = [examples.Example(toys.tokens(ids), toys.tokens(ids[1:])) for ids in texts]
+    packed = toys.batch(examples.stack(copies))
+    task, params = bart_params(checkpoint.architecture, checkpoint.read_params())
+    x_BTD, output = jax.jit(task.apply)(params, packed)
+    response = packed.response
+    real_BT = response.slot > 0
+    ours_NV = np.asarray(output.logits(x_BTD[real_BT]).T)
+    theirs_NV = theirs_BTV[response.example[real_BT], response.position[real_BT]]
+    assert relative_error(ours_NV, theirs_NV) < 1e-4
+    # BART was pretrained to restore a text, so it copies this one from the very first word.
+    first_N = (response.example[real_BT] == 0) & (response.position[real_BT] < 3)
+    assert checkpoint.tokenizer.decode(ours_NV[first_N].argmax(axis=1).tolist()) == "My cat died"
 
 
 def test_a_folder_with_only_the_older_tokenizer_files_gives_the_same_tokens(tmp_path):
@@ -110,20 +123,23 @@ def test_beam_search_gives_the_same_responses_and_scores(
     how = transformers.GenerationConfig(
         num_beams=32, do_sample=False, early_stopping=early_stopping, length_penalty=1.0,
         no_repeat_ngram_size=4, min_new_tokens=2, max_new_tokens=20, repetition_penalty=1.0,
-        suppress_tokens=[0, 1], decoder_start_token_id=0, bos_token_id=0, pad_token_id=1,
+        suppress_tokens=[0, 1], decoder_start_token_id=2, bos_token_id=0, pad_token_id=1,
         eos_token_id=2, forced_bos_token_id=None, forced_eos_token_id=None,
         renormalize_logits=False, return_dict_in_generate=True, output_scores=True,
     )  # fmt: skip
     theirs = model.generate(
-        torch.tensor(id_BS), attention_mask=torch.tensor(mask_BS), generation_config=how
+        torch.tensor(id_BS),
+        attention_mask=torch.tensor(mask_BS),
+        decoder_input_ids=torch.tensor([[2, 0]] * 50),
+        generation_config=how,
     )
 
     architecture = pretrained.describe(storage.read_json(tmp_path / "config.json"), "BART")
-    module, params = bart_params(
+    task, params = bart_params(
         architecture, pretrained.read_weights([tmp_path / "model.safetensors"], "bart")
     )
     rules = Rules(start=0, end=2, max_length=20, min_length=2, no_repeat_ngram=4, never=(0, 1))
-    write = functools.partial(responses.write, module, rules, settings.Decoding(stop=stop))
+    write = functools.partial(responses.write, task.module, rules, settings.Decoding(stop=stop))
     ours = jax.jit(write)(
         params, responses.Request(Tokens.plain(id_BS, mask_BS), *np.zeros((3, 50), int))
     )

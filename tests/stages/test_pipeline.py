@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import pathlib
 
@@ -5,9 +6,10 @@ import jax
 import pytest
 
 import red_jax
-from red_jax import config_flags, folders, hardware, parts
+from red_jax import config_flags, folders, hardware, parts, pretrained
 from red_jax.stages import pipeline
 from red_jax.stages import workdir as workdir_lib
+from red_jax.training import loop
 from tests import toys
 
 PAIR = {"turns": ["I have slept <NUM> hours.", "Only <NUM> hours? That is <NUM> too few."]}
@@ -89,6 +91,29 @@ def test_validation_replies_with_no_weight_do_not_choose_the_checkpoint(workdir,
     keys |= {"loss__token_weights": "rationale", "train__epochs": 120}
     folder = run(config("emoprepend", data__source=source, **keys), tmp_path / "run")
     assert parts.read_report(folder / "generator")["step"] == 60
+
+
+def test_a_run_resumes_with_the_opening_that_its_decoder_began_with(workdir, tmp_path, monkeypatch):
+    keys = {"emobert__trained": workdir, "epitome__trained": workdir, "model__init_from": workdir}
+    keys |= {"data__source": corpus(tmp_path, PAIR), "train__batch_size": 1}
+    run(config("emoprepend", train__max_steps=1, **keys), tmp_path / "old")
+
+    earlier, openings = pretrained.find(str(workdir), "generator"), []
+    like_bart = earlier.architecture.replace(end_before_start=True)
+    start = dataclasses.replace(earlier, architecture=like_bart)
+    monkeypatch.setattr(pretrained, "find", lambda *_: start)
+    train = loop.train
+
+    def note_opening(job):
+        openings.append(job.task.module.architecture.end_before_start)
+        train(job)
+
+    monkeypatch.setattr(loop, "train", note_opening)
+    settings = config("emoprepend", train__max_steps=2, **keys)
+    old, new = (run(settings, tmp_path / name) / "generator" for name in ("old", "new"))
+    assert openings == [False, True]
+    assert "end_before_start" not in (old / "part.json").read_text()
+    assert parts.read(new).spec.architecture.end_before_start
 
 
 def test_the_predictor_trains_alone(workdir, tmp_path):

@@ -11,10 +11,13 @@ from tests import toys
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize("kind", toys.KINDS)
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [*((kind, {}) for kind in toys.KINDS), ("generator", {"end_before_start": True})],
+)
 @pytest.mark.parametrize("rate", [0.0, 0.2])
-def test_packing_and_padding_change_no_loss_even_with_dropout(kind, rate):
-    task = toys.task(kind, dropout=rate, attention_dropout=rate)
+def test_packing_and_padding_change_no_loss_even_with_dropout(kind, changes, rate):
+    task = toys.task(kind, dropout=rate, attention_dropout=rate, **changes)
     params, stacked = toys.params(task), toys.random_examples(12)
     packed, padded = toys.batch(stacked), toys.batch(stacked, context=16, response=12, slots=1)
     assert (len(packed.slots.filled), len(padded.slots.filled)) == (2, 12)
