@@ -113,5 +113,5 @@ def keep_freed_memory() -> None:
     trim_threshold, mmap_max, arena_max = -1, -4, -8  # The parameters' numbers in malloc.h.
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(mmap_max, 0)
-    mallopt(trim_threshold, 2**31 - 1)
+    mallopt(trim_threshold, -1)  # Never. A number could not exceed 2 GB, which RoBERTa's step does.
     mallopt(arena_max, 1)  # Other arenas cannot hold a block above 64 MB.
