@@ -156,7 +156,20 @@ def _write_base(base: Params, path: pathlib.Path) -> None:
         return np.ascontiguousarray(narrow if np.array_equal(narrow, array) else array)
 
     flat = traverse_util.flatten_dict(base, sep="/")
-    safetensors.numpy.save_file({name: narrowed(np.asarray(x)) for name, x in flat.items()}, path)
+    write_tensors({name: narrowed(np.asarray(x)) for name, x in flat.items()}, path)
+
+
+def write_tensors(tensors: dict[str, np.ndarray], path: pathlib.Path, **metadata: str) -> None:
+    """Writes a safetensors file with the usual permissions. The library's admit only its owner."""
+    path.touch()
+    usual = path.stat().st_mode
+    try:
+        safetensors.numpy.save_file(tensors, path, metadata or None)
+    except safetensors.SafetensorError as error:
+        raise errors.UserError(
+            f"The weights could not be written: {errors.system_cause(error)}."
+        ) from error
+    path.chmod(usual)
 
 
 def _read_base(path: pathlib.Path, shapes: Params) -> Params:

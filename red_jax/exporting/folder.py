@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import safetensors.numpy
 
 from red_jax import errors
 from red_jax.checkpoints import llama, parts, saved_model
@@ -114,13 +113,7 @@ def _write_weights(saved: saved_model.SavedModel, part: parts.Part, path: pathli
     """They stay in float32, since a merged adapter needs more bits than its frozen weights had."""
     host = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
     tensors = llama.transformers_tensors(parts.read_params(saved.part("generator"), part, host))
-    try:
-        safetensors.numpy.save_file(tensors, path, metadata={"format": "pt"})
-    except safetensors.SafetensorError as error:
-        raise errors.UserError(
-            f"The weights could not be written: {errors.system_cause(error)}."
-        ) from error
-    shutil.copymode(path.with_name(_CONFIG), path)  # safetensors lets only the owner read its file.
+    parts.write_tensors(tensors, path, format="pt")
 
 
 def _check_free(target: pathlib.Path) -> None:

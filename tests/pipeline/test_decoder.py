@@ -9,11 +9,8 @@ import pytest
 
 import red_jax
 from red_jax.checkpoints import parts, pretrained
-from red_jax.config import config_flags
-from red_jax.pipeline import stages
 from red_jax.runtime import hardware
-from red_jax.system import folders
-from tests import llama_files, toys
+from tests import in_process, llama_files, toys
 
 REPLIES = {"consoling": "I hope it gets better.", "questioning": "What happened?"}
 pytestmark = pytest.mark.usefixtures("two_devices")
@@ -36,14 +33,7 @@ def fine_tune(workdir, tmp_path):
         "train.patience": 0,
         "train.learning_rate": 0.02,
     }
-
-    def run(name, keys):
-        words = [f"--config.{key}={value}" for key, value in (usual | keys).items()]
-        path = config_flags.locate("configs/epimeed_plus_smollm.py:tiny")
-        stages.run(config_flags.load(*path, words), folders.at(tmp_path / name))
-        return tmp_path / name
-
-    return run
+    return in_process.trainer("configs/epimeed_plus_smollm.py:tiny", usual, tmp_path)
 
 
 def test_lora_learns_to_follow_the_intent_and_stores_the_frozen_weights_once(fine_tune, tmp_path):
@@ -54,6 +44,8 @@ def test_lora_learns_to_follow_the_intent_and_stores_the_frozen_weights_once(fin
     for metadata in folder.glob("**/arrays/_METADATA"):
         if "generator" in metadata.parts or "checkpoints" in metadata.parts:
             assert "lora" in metadata.read_text() and "base" not in metadata.read_text()
+
+    assert len({path.stat().st_mode for path in folder.glob("model/generator/*.*")}) == 1
 
     shutil.rmtree(tmp_path / "llama")  # The saved model needs nothing else.
     model = red_jax.load(folder / "model")

@@ -5,13 +5,10 @@ import json
 import pytest
 
 import red_jax
-from red_jax.config import config_flags
 from red_jax.evaluation.metrics import networks, plan
 from red_jax.exporting import folder as exporting
 from red_jax.inference.model import Model
-from red_jax.pipeline import stages
-from red_jax.system import folders
-from tests import llama_files
+from tests import in_process, llama_files
 
 REPLIES = {"Open question": "What happened?", "Advice": "Try to rest."}
 OPENING = {"role": "speaker", "text": "Bad day."}
@@ -36,14 +33,7 @@ def fit(workdir, tmp_path_factory):
         "train.max_steps": 120,
         "decoding.min_length": 1,
     }
-
-    def run(name, keys):
-        words = [f"--config.{key}={value}" for key, value in (usual | keys).items()]
-        path = config_flags.locate("configs/esconv_smollm.py:tiny")
-        stages.run(config_flags.load(*path, words), folders.at(folder / name))
-        return folder / name
-
-    return run
+    return in_process.trainer("configs/esconv_smollm.py:tiny", usual, folder)
 
 
 @pytest.fixture(scope="module")
