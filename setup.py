@@ -45,6 +45,7 @@ setup(
         "jaxlib!=0.10.2",
         "jinja2>=3.1.6,<4",
         "ml-collections>=1.1,<2",
+        "ml-dtypes!=0.7.0",  # That release adds over a second to the start of every command.
         "numpy>=2.1,<3",
         "openpyxl>=3.1,<4",
         "optax>=0.2.6,<0.4",

@@ -1,5 +1,6 @@
 """Shared by every command: logging to standard error, and one-line messages for user errors."""
 
+import atexit
 import contextlib
 import gc
 import logging
@@ -28,6 +29,7 @@ def run(main: Callable[[Sequence[str]], None], *, takes_other_flags: bool = Fals
     """Parses the flags and calls `main` with the remaining words of the command line."""
     # Importing and tracing make many lasting objects, which Python would examine again and again.
     gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
