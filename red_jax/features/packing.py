@@ -1,6 +1,6 @@
 """Packs several examples into each row of a few fixed shapes, so that little work is padding."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +11,7 @@ from red_jax.models.inputs import Batch, Slots, Tokens
 
 _POOL = 2048  # Examples packed together outside training. The cost grows with its square.
 _GUARD = 1 << 19
+_CANDIDATES = 48  # Examples among which `place_tightly` looks for a pair.
 
 
 class Layout(NamedTuple):
@@ -39,6 +40,9 @@ class Placement(NamedTuple):
 
     def where(self, wanted: np.ndarray) -> "Placement":
         return Placement(*(column[wanted] for column in self))
+
+
+Packer = Callable[[np.ndarray, Layout], Placement]
 
 
 def round_up(number: float, multiple: int) -> int:
@@ -84,9 +88,7 @@ def fits(entries: np.ndarray, layout: Layout) -> np.ndarray:
 
 def place(entries: np.ndarray, layout: Layout) -> Placement:
     """Puts each example, the largest first, in the first row where both of its sides fit."""
-    contexts, responses = sides(entries, layout)
-    if not fits(entries, layout).all():
-        raise ValueError(f"An example is longer than the rows of {layout}.")
+    contexts, responses = _checked_sides(entries, layout)
     order = np.argsort(
         -contexts / layout.context - responses / max(layout.response, 1), stable=True
     )
@@ -105,6 +107,33 @@ def place(entries: np.ndarray, layout: Layout) -> Placement:
         candidates = max(candidates, row + 2)
     used = empty - before
     return Placement(rows, used % _GUARD, used >> 40, (used >> 20) % _GUARD)
+
+
+def place_tightly(entries: np.ndarray, layout: Layout) -> Placement:
+    """Fills one row at a time, looking two examples ahead. It is meant for a CPU.
+
+    It leaves about half the padding that `place` does, but is too slow to feed an accelerator.
+    """
+    contexts, responses = _checked_sides(entries, layout)
+    needs_N3 = np.stack([contexts, responses, np.ones_like(contexts)], axis=1)
+    whole_3 = np.array([layout.context, layout.response, layout.slots])
+    shares_N3 = needs_N3 / np.maximum(whole_3, 1)
+    left = np.argsort(-shares_N3[:, :2].sum(axis=1), stable=True)
+    rows, used_N3 = np.zeros(len(entries), np.int64), np.zeros_like(needs_N3)
+    row = 0
+    while len(left):
+        # What counts is filling the side that will run out first.
+        demand_3 = shares_N3[left].sum(axis=0)
+        worth_N = shares_N3 @ (demand_3 / demand_3.max()) ** 8
+        room_3, fitting = whole_3, left[:1]
+        while len(fitting):
+            some = fitting[:: -(-len(fitting) // _CANDIDATES)]
+            index = some[_first_of_best_pair(needs_N3[some], worth_N[some], room_3)]
+            rows[index], used_N3[index] = row, whole_3 - room_3
+            room_3, left = room_3 - needs_N3[index], left[left != index]
+            fitting = left[(needs_N3[left] <= room_3).all(axis=1)]
+        row += 1
+    return Placement(rows, used_N3[:, 2], used_N3[:, 0], used_N3[:, 1])
 
 
 def fill(
@@ -137,14 +166,29 @@ def fill(
     )
 
 
-def microbatches(examples: Examples, chosen: np.ndarray, layout: Layout) -> Iterator[Batch]:
-    """Yields microbatches that hold each chosen example exactly once."""
+def microbatches(
+    examples: Examples,
+    chosen: np.ndarray,
+    layout: Layout,
+    packer: Packer = place,
+    remainder: Layout | None = None,
+) -> Iterator[Batch]:
+    """Yields microbatches that hold each chosen example exactly once.
+
+    A last microbatch whose padding would be much of the whole work goes into `remainder` instead.
+    """
     for start in range(0, len(chosen), _POOL):
         pool = chosen[start : start + _POOL]
-        placement = place(examples.entries[pool], layout)
-        batch = fill(examples, pool, placement, layout, round_up(placement.rows, layout.rows))
-        for row in range(0, placement.rows, layout.rows):
+        placement = packer(examples.entries[pool], layout)
+        rows = round_up(placement.rows, layout.rows)
+        if remainder and rows - placement.rows > max(layout.rows / 2, rows / 10):
+            rows -= layout.rows
+        kept = placement.row < rows
+        batch = fill(examples, pool[kept], placement.where(kept), layout, rows)
+        for row in range(0, rows, layout.rows):
             yield jax.tree.map(lambda x, row=row: x[row : row + layout.rows], batch)
+        if remainder:
+            yield from microbatches(examples, pool[~kept], remainder, packer)
 
 
 def one_to_a_row(examples: Examples, length: int) -> Tokens:
@@ -152,6 +196,18 @@ def one_to_a_row(examples: Examples, length: int) -> Tokens:
     chosen = np.arange(examples.size)
     placement = Placement(chosen, *np.zeros((3, examples.size), np.int64))
     return fill(examples, chosen, placement, Layout(1, length, 0, 1), examples.size).context
+
+
+def _checked_sides(entries: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    if not fits(entries, layout).all():
+        raise ValueError(f"An example is longer than the rows of {layout}.")
+    return sides(entries, layout)
+
+
+def _first_of_best_pair(needs_N3: np.ndarray, worth_N: np.ndarray, room_3: np.ndarray) -> int:
+    """Returns the example that is worth the most, alone or with a later one that fits beside it."""
+    both_NN = np.triu((needs_N3[:, None] + needs_N3 <= room_3).all(axis=-1), 1)
+    return int((worth_N + (both_NN * worth_N).max(axis=1)).argmax())
 
 
 def _pack(context: Any, response: Any, slots: int) -> Any:

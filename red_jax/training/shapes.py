@@ -11,10 +11,11 @@ from red_jax.features import packing
 from red_jax.features.packing import Layout, Placement
 from red_jax.runtime.hardware import Hardware
 
-_OVERHEAD_TOKENS = 100  # Starting a microbatch costs about as much as this many tokens.
+_OVERHEAD_TOKENS = 200  # Starting a microbatch costs about as much as this many tokens.
 _COMPILATION_TOKENS = 100_000  # A second shape must save this many, at width 300, to be compiled.
 _ATTENTION_TOKENS = 1500  # In a row of this length, attention would cost as much as all else.
 _USUAL_SHARE = 0.99
+_STRETCHES = 1, 4 / 3  # A longer row packs better, and its attention costs more.
 _STANDARD_DEVIATIONS = 4
 
 
@@ -43,7 +44,7 @@ class Shapes:
         if not self.overflow:
             return [(np.arange(len(entries)), packing.place(entries, self.main))]
         short = np.flatnonzero(packing.fits(entries, self.main))
-        placement = packing.place(entries[short], self.main)
+        placement = packing.place_tightly(entries[short], self.main)
         count, _ = self._counts(placement.rows, 0)
         kept = placement.row < count * self.main.rows * self.devices
         rest = np.delete(np.arange(len(entries)), short[kept])
@@ -65,7 +66,7 @@ class Shapes:
             return whole + (left > 0), 0
         overflow_rows = left * _length(self.main) / _length(self.overflow)
         overflows = np.ceil(overflow_rows) * _cost(self.overflow) < _cost(self.main)
-        # A long example takes about half of a overflow row.
+        # A long example takes about half of an overflow row.
         return whole + ~overflows, np.ceil(overflow_rows * overflows + long / 2 / self.devices)
 
 
@@ -84,7 +85,8 @@ def cheapest(
 
     def costs(row: Layout, overflow: Layout | None) -> Iterator[tuple[float, Shapes]]:
         short = [entries[packing.fits(entries, row)] for entries in samples]
-        rows_U = np.array([packing.place(entries, row).rows for entries in short])
+        packer = packing.place_tightly if overflow else packing.place
+        rows_U = np.array([packer(entries, row).rows for entries in short])
         long_U = np.array([len(a) - len(b) for a, b in zip(samples, short, strict=True)])
         compilation = _COMPILATION_TOKENS * narrowness**2 / updates if overflow else 0
         for rows in range(1, max(budget // _length(row), 1) + 1):
@@ -97,7 +99,12 @@ def cheapest(
         lengths = contexts if widest.gaps else responses
         usual = entries[lengths <= np.quantile(lengths, _USUAL_SHARE)]
         row = one_row(usual, hardware, with_response=widest.response > 0, gaps=widest.gaps)
-        choices += costs(row, widest)
+        for stretch in _STRETCHES:
+            context, response, slots = (
+                packing.round_up(stretch * size, hardware.align)
+                for size in (row.context, row.response, row.slots)
+            )
+            choices += costs(Layout(1, context, response, slots, row.gaps), widest)
     return min(choices, key=lambda choice: choice[0])[1]
 
 

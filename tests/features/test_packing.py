@@ -5,12 +5,13 @@ from red_jax.features import examples, packing
 from tests import toys
 
 
+@pytest.mark.parametrize("packer", [packing.place, packing.place_tightly])
 @pytest.mark.parametrize("seed", range(5))
-def test_every_example_is_packed_whole_and_exactly_once(seed):
+def test_every_example_is_packed_whole_and_exactly_once(seed, packer):
     stacked = toys.random_examples(60, seed)
     layout = packing.Layout(rows=1 + seed, context=16 + 8 * seed, response=16, slots=2 + seed)
     seen = []
-    for batch in packing.microbatches(stacked, np.arange(60), layout):
+    for batch in packing.microbatches(stacked, np.arange(60), layout, packer):
         assert batch.context.id.shape == (layout.rows, layout.context)
         for row, slot in np.argwhere(batch.slots.filled):
             seen.append(batch.slots.example[row, slot])
@@ -31,6 +32,20 @@ def test_balanced_rows_are_mostly_full():
     layout = packing.balanced_layout(stacked.entries, with_response=True, align=16)
     batch = toys.batch(stacked, *layout[1:4])
     assert max((batch.context.slot > 0).mean(), (batch.response.slot > 0).mean()) > 0.9
+
+
+def test_looking_ahead_takes_fewer_rows():
+    entries, layout = toys.random_examples(200).entries, packing.Layout(1, 32, 24, 8)
+    assert packing.place_tightly(entries, layout).rows < packing.place(entries, layout).rows
+
+
+@pytest.mark.parametrize(("count", "rows"), [(9, [8, 1]), (13, [8, 8]), (81, [8] * 11)])
+def test_a_last_microbatch_is_replaced_only_where_its_padding_matters(count, rows):
+    layout = packing.Layout(8, 16, 16, slots=1)
+    stacked, chosen = toys.random_examples(count), np.arange(count)
+    batches = list(packing.microbatches(stacked, chosen, layout, remainder=layout._replace(rows=1)))
+    assert [len(batch.context.id) for batch in batches] == rows
+    assert sorted(n for b in batches for n in b.slots.example[b.slots.filled]) == list(chosen)
 
 
 def test_stored_examples_come_back_the_same(tmp_path):
