@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import special
 
 from red_jax import labels, records
 from red_jax.checkpoints import parts
+from red_jax.features.shared_posts import SharedPosts
 from red_jax.inference import rationales
-from red_jax.inference.network import Network
+from red_jax.inference.network import Network, log_softmax
 from red_jax.records import Dialogue, Empathy, Turn
 
 Classify = Callable[[Sequence[str]], Sequence[str]]
@@ -63,9 +63,10 @@ class Epitome:
         windows = self.network.part.featuriser().windows(responses, posts)
         found: list[list[list[rationales.Evidence]]]
         found = [[[] for _ in labels.MECHANISMS] for _ in responses]
-        for batch, judgement in self.network.run([window.example for window in windows]):
-            level_BEMC = special.softmax(np.float64(judgement.level_BEMC), axis=-1)
-            marked_BTM = special.expit(np.float64(judgement.rationale_BTM))
+        shared = SharedPosts([window.example for window in windows], self.network.response_room)
+        for batch, judgement in self.network.run(shared.examples, shared.separate):
+            level_BEMC = np.exp(log_softmax(np.float64(judgement.level_BEMC)))
+            marked_BTM = np.exp(-np.logaddexp(0, -np.float64(judgement.rationale_BTM)))
             for row, slot in np.argwhere(batch.slots.filled):
                 owner, _, offsets_N2 = windows[batch.slots.example[row, slot]]
                 marked_NM = marked_BTM[row, batch.response.slot[row] == slot + 1][1:-1]

@@ -43,16 +43,20 @@ class Network:
     def module(self) -> Model:
         return self.part.module(self.hardware.dtype)
 
-    def run(self, examples: Sequence[Example]) -> Iterator[tuple[Batch, Any]]:
+    @property
+    def response_room(self) -> int:
+        """The tokens of response that a row holds."""
+        longest = packing.round_up(self.part.spec.features.response_length, self.hardware.align)
+        return 2 * longest * self.module.reads_response
+
+    def run(
+        self, examples: Sequence[Example], prepare: Callable[[Batch], Batch] = lambda batch: batch
+    ) -> Iterator[tuple[Batch, Any]]:
         """Yields packed microbatches of the examples, each with the module's output."""
         if not examples:
             return
-        stacked = examples_lib.stack(examples)
-        entries = stacked.entries
-        ratio = entries["context_length"].sum() / max(entries["response_length"].sum(), 1)
-        layout = self._layout(len(stacked.tokens), ratio)
         queued = None  # One microbatch runs while the caller reads the one before.
-        for batch in packing.microbatches(stacked, np.arange(stacked.size), layout):
+        for batch in map(prepare, self._microbatches(examples_lib.stack(examples))):
             running = batch, self._apply(self.params, batch)
             if queued:
                 yield jax.device_get(queued)
@@ -67,7 +71,7 @@ class Network:
             heads.append([head[batch.slots.filled] for head in choice if head is not None])
         order = np.argsort(np.concatenate(numbers))
         logits = (np.concatenate(head)[order] for head in zip(*heads, strict=True))
-        return [x_NC - np.logaddexp.reduce(x_NC, axis=1, keepdims=True) for x_NC in logits]
+        return list(map(log_softmax, logits))
 
     def warm_up(self) -> None:
         """Compiles every shape that `run` can choose."""
@@ -81,17 +85,28 @@ class Network:
     def _apply(self) -> Callable[[Params, Batch], Any]:
         return self.hardware.data_parallel(self.module.run, self.module.run)
 
+    def _microbatches(self, stacked: examples_lib.Examples) -> Iterator[Batch]:
+        entries, chosen = stacked.entries, np.arange(stacked.size)
+        ratio = entries["context_length"].sum() / max(entries["response_length"].sum(), 1)
+        layout = self._layout(len(stacked.tokens), ratio)
+        if self.hardware.static_shapes:
+            return packing.microbatches(stacked, chosen, layout)
+        few = self._layout(0, ratio)
+        return packing.microbatches(stacked, chosen, layout, packing.place_tightly, few)
+
     def _layout(self, tokens: int, ratio: float) -> packing.Layout:
         """Returns one of a few shapes: a single row for a few texts, and otherwise many."""
-        limits, hardware = self.part.spec.features, self.hardware
-        context = packing.round_up(limits.context_length, hardware.align)
-        response = 0
-        if self.module.reads_response:
-            response = 2 * packing.round_up(limits.response_length, hardware.align)
-            # Rows whose two sides fill at the same rate hold the least padding.
-            context = max(context, packing.round_up(round(min(ratio, _MAX_RATIO) * response), 32))
+        hardware, response = self.hardware, self.response_room
+        longest = packing.round_up(self.part.spec.features.context_length, hardware.align)
+        # Rows whose two sides fill at the same rate hold the least padding.
+        context = max(longest, packing.round_up(round(min(ratio, _MAX_RATIO) * response), 32))
         rows = hardware.forward_rows(max(context, response))
         if tokens < rows * context // 2:
-            rows = hardware.devices
-            context = max(response, packing.round_up(limits.context_length, hardware.align))
-        return packing.Layout(rows, context, response, context // _TOKENS_PER_SLOT)
+            rows, context = hardware.devices, max(response, longest)
+        # A window of a response has at least its two end tokens.
+        slots = max(context // _TOKENS_PER_SLOT, response // 2)
+        return packing.Layout(rows, context, response, slots)
+
+
+def log_softmax(logits: Any) -> np.ndarray:
+    return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)

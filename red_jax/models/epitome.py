@@ -41,8 +41,10 @@ class Epitome(base.Model):
         # The speaker encoder is frozen, as in the original code, so one copy serves all three.
         post_BSD = encode(SPEAKER_ENCODER, post, train=False)
         names = response_encoders(self.architecture)
+        # Slots would not do here, since several responses may share a post.
+        own_BTS = (response.example[:, :, None] == post.example[:, None]) & (post.slot[:, None] > 0)
         attended = {
-            name: _cross_attend(encode(name, response, train), post_BSD, response.sees(post))
+            name: _cross_attend(encode(name, response, train), post_BSD, own_BTS)
             for name in dict.fromkeys(names)
         }
         first_BE1 = response.members(slots).argmax(axis=-1, keepdims=True)
