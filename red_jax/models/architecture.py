@@ -45,10 +45,11 @@ class Architecture(settings.Settings):
     lora_rank: int = pydantic.Field(default=0, exclude_if=operator.not_)
     # The number of a corpus's own intents, which then take the labels' place as intents.
     own_intents: int = pydantic.Field(default=0, exclude_if=operator.not_)
-    # These three change how a training step is compiled and no result, so they are never stored.
+    # These four change how a training step is compiled and no result, so they are never stored.
     remat: bool = pydantic.Field(default=False, exclude=True)
     scan_layers: bool = pydantic.Field(default=True, exclude=True)
     gaps: bool = pydantic.Field(default=False, exclude=True)  # As in `packing.Layout`.
+    merged_adapters: bool = pydantic.Field(default=False, exclude=True)  # As in `lora.apply`.
 
     @property
     def takes_level(self) -> bool:

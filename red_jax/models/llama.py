@@ -6,6 +6,7 @@ key/value heads, and `R` query heads for each of them.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,8 +20,10 @@ from red_jax.models.architecture import Architecture, Llama
 from red_jax.models.attention import MASKED, Memory
 from red_jax.models.base import LanguageModel, Output
 from red_jax.models.inputs import Batch, Params, Tokens
+from red_jax.runtime import kernels
 
 _PREFILL_CHUNK = 32
+_CAUSAL_BLOCK, _MAX_BLOCKS = 128, 4  # More blocks take longer to compile, and gain little.
 
 # Takes queries `[B, T, J, R, G]`, and new keys and values `[B, T, J, G]`. Returns the attention's
 # output in the queries' shape, and the updated cache.
@@ -47,10 +50,11 @@ def frequencies(sizes: Llama) -> np.ndarray:
 
 def rotate(x_BTHG: jax.Array, angles_BTF: jax.Array) -> jax.Array:
     """Rotary position embedding (Su et al. 2021). Feature `i` pairs with `i + G / 2`."""
-    cos, sin = jnp.cos(angles_BTF)[:, :, None], jnp.sin(angles_BTF)[:, :, None]
-    first, second = jnp.split(x_BTHG, 2, axis=-1)
-    turned = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
-    return turned.astype(x_BTHG.dtype)
+    cos, sin = jnp.cos(angles_BTF)[:, :, None, None], jnp.sin(angles_BTF)[:, :, None, None]
+    cos, sin = map(kernels.cpu_barrier, (cos, sin * np.array([[-1], [1]], np.float32)))
+    halves_BTH2F = x_BTHG.reshape(*x_BTHG.shape[:-1], 2, -1)
+    turned_BTH2F = halves_BTH2F * cos + jnp.flip(halves_BTH2F, axis=-2) * sin
+    return turned_BTH2F.reshape(x_BTHG.shape).astype(x_BTHG.dtype)
 
 
 class Layer(transformer.Module):
@@ -64,7 +68,9 @@ class Layer(transformer.Module):
         def project(name: str, x: jax.Array) -> jax.Array:
             has_bias = llama.mlp_bias if name in ("gate", "up", "down") else llama.attention_bias
             dense = linear.dense(projections(sizes)[name][1], self.dtype, name, use_bias=has_bias)
-            return dense(x) + lora.apply(adapters[name], x) if adapters else dense(x)
+            if not adapters:
+                return dense(x)
+            return dense(x) + lora.apply(adapters[name], x, merged=sizes.merged_adapters)
 
         def heads(name: str, x: jax.Array) -> jax.Array:
             return project(name, x).reshape(*x.shape[:2], -1, llama.head_width)
@@ -111,7 +117,7 @@ class Decoder(LanguageModel):
         x_BTD, angles_BTF = self._embed(tokens.id, tokens.position)
 
         def attend(query_BTJRG: jax.Array, new: Memory) -> tuple[jax.Array, None]:
-            return _attend(query_BTJRG, _heads_first(new), mask_BTT), None
+            return _attend_causally(query_BTJRG, _heads_first(new), mask_BTT), None
 
         if self.is_initializing():
             for layer in self.base.layer:
@@ -260,6 +266,25 @@ def _attend(query_BTJRG: jax.Array, memory: Memory, mask_BTS: jax.Array) -> jax.
     query_BHTG = query_BTJRG.reshape(rows, length, -1, width).swapaxes(1, 2)
     mixed_BHTG = attention.attend(query_BHTG, memory.keys, memory.values, mask_BTS)
     return mixed_BHTG.swapaxes(1, 2).reshape(query_BTJRG.shape)
+
+
+def _attend_in_blocks(query_BTJRG: jax.Array, memory: Memory, mask_BTT: jax.Array) -> jax.Array:
+    """Gives each block of queries only the keys up to its end, which saves up to half the work."""
+    length = mask_BTT.shape[1]
+    bounds = np.linspace(0, length, np.clip(length // _CAUSAL_BLOCK, 1, _MAX_BLOCKS) + 1, dtype=int)
+    mixed = [
+        _attend(
+            query_BTJRG[:, start:end],
+            Memory(memory.keys[:, :, :end], memory.values[:, :, :end]),
+            mask_BTT[:, start:end, :end],
+        )
+        for start, end in itertools.pairwise(bounds)
+    ]
+    return jnp.concatenate(mixed, axis=1)
+
+
+# For a mask that lets no token see one to its right.
+_attend_causally = kernels.on_cpu(_attend_in_blocks)(_attend)
 
 
 def _einsum(axes: str, *arrays: jax.Array) -> jax.Array:

@@ -38,14 +38,27 @@ def product(x_ND: jax.Array, down_DR: jax.Array, up_RP: jax.Array) -> jax.Array:
     return x_ND @ down_DR @ up_RP
 
 
-def apply(adapter: Params, x: jax.Array) -> jax.Array:
-    """Returns what the adapter adds to its projection of `x`."""
+@jax.custom_vjp
+def _merged_product(x_ND: jax.Array, down_DR: jax.Array, up_RP: jax.Array) -> jax.Array:
+    """A merged kernel gives the product and the gradient of `x`. This adds the adapter's."""
+    return jnp.zeros((len(x_ND), up_RP.shape[1]), x_ND.dtype)
+
+
+_merged_product.defvjp(
+    lambda *inputs: (_merged_product(*inputs), inputs),
+    lambda inputs, dy_NP: (None, *kernels.low_rank_gradients(inputs, dy_NP)[1:]),
+)
+
+
+def apply(adapter: Params, x: jax.Array, *, merged: bool = False) -> jax.Array:
+    """Returns what the adapter adds to its projection of `x`: nothing, if it is `merged`."""
     down_DR, up_RP = adapter["down"].astype(x.dtype), adapter["up"].astype(x.dtype)
-    return product(x.reshape(-1, len(down_DR)), down_DR, up_RP).reshape(*x.shape[:-1], -1)
+    form = _merged_product if merged else product
+    return form(x.reshape(-1, len(down_DR)), down_DR, up_RP).reshape(*x.shape[:-1], -1)
 
 
 def merge(base: Params, adapters: Params) -> Params:
-    """Adds the adapters into the kernels of `base`, in place. Both are NumPy arrays."""
+    """Adds the adapters into the kernels of `base`, whose dictionaries it changes."""
     for name, adapter in adapters.items():
         for number, (down, up) in enumerate(zip(adapter["down"], adapter["up"], strict=True)):
             dense = base[f"layer_{number}"][name]

@@ -68,14 +68,14 @@ def low_rank_product(x_ND: jax.Array, down_DR: jax.Array, up_RP: jax.Array) -> j
     return x_ND @ down_DR @ up_RP
 
 
-def _low_rank_gradients(inputs: tuple[jax.Array, ...], dy_NP: jax.Array) -> tuple[jax.Array, ...]:
+def low_rank_gradients(inputs: tuple[jax.Array, ...], dy_NP: jax.Array) -> tuple[jax.Array, ...]:
     x_ND, down_DR, up_RP = inputs
     narrow_NR, dnarrow_NR = x_ND @ down_DR, dy_NP @ up_RP.T
     ddown_RD = cpu_barrier(_row_major_transpose(dnarrow_NR) @ x_ND)
     return dnarrow_NR @ down_DR.T, ddown_RD.T, _row_major_transpose(narrow_NR) @ dy_NP
 
 
-low_rank_product.defvjp(lambda *inputs: (low_rank_product(*inputs), inputs), _low_rank_gradients)
+low_rank_product.defvjp(lambda *inputs: (low_rank_product(*inputs), inputs), low_rank_gradients)
 
 
 def transposed_product(x: jax.Array, kernel_FD: jax.Array) -> jax.Array:

@@ -10,6 +10,7 @@ import optax
 from jax.sharding import PartitionSpec as P
 
 from red_jax import recipes
+from red_jax.models import lora
 from red_jax.models.inputs import Batch, Params
 from red_jax.runtime import sharding
 from red_jax.runtime.hardware import FSDP, ROWS, Hardware
@@ -76,7 +77,11 @@ def make_step(
     scan = schedule.scan_layers
     if scan is None:
         scan = hardware.static_shapes or schedule.schedule_steps < _STEPS_TO_UNROLL
-    task = task.with_architecture(remat=remat, scan_layers=scan, gaps=True)
+    # Merging the adapters once an update spares a CPU two thin products for each projection. It
+    # costs a copy of the kernels, as a scan does too, and bfloat16 would round small adapters away.
+    merge = bool(task.module.frozen_base) and hardware.dtype == jnp.float32
+    merge = merge and not (scan or remat or hardware.static_shapes)
+    task = task.with_architecture(remat=remat, scan_layers=scan, gaps=True, merged_adapters=merge)
 
     # Each device adds up its own rows' gradients, which are all-reduced once, at the end.
     @jax.shard_map(
@@ -88,6 +93,10 @@ def make_step(
     def summed_gradients(
         shards: Params, update: Update, key: jax.Array
     ) -> tuple[jax.Array, Params]:
+        if merge:
+            copy = jax.tree.map(lambda x: x, shards[lora.BASE])
+            shards = shards | {lora.BASE: lora.merge(copy, shards[lora.NAME])}
+
         def loss_of(trainable: Params, batch: Batch) -> jax.Array:
             return task.loss(sharding.boxed(shards | trainable, shapes), batch, key)
 

@@ -17,6 +17,7 @@ from tests import toys
 KEY = jax.random.key(0)
 TASK = toys.decoder_task(lora_rank=3)
 PARAMS = toys.params(TASK)
+close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
 
 
 def test_packing_changes_no_loss():
@@ -32,8 +33,25 @@ def test_responses_in_the_gaps_after_their_contexts_give_the_same_loss_and_gradi
     assert with_gaps.slots.filled.sum(axis=1).max() > 1
     found = jax.jit(jax.value_and_grad(TASK.with_architecture(gaps=True).loss))
     plain = jax.jit(jax.value_and_grad(TASK.loss))(PARAMS, toys.batch(stacked), KEY)
-    close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
     jax.tree.map(close, found(PARAMS, with_gaps, KEY), plain)
+
+
+def test_a_long_row_read_in_blocks_gives_the_same_loss_and_gradients():
+    stacked, run = toys.random_examples(24), jax.jit(jax.value_and_grad(TASK.loss))
+    long = toys.batch(stacked, context=240, response=160, slots=24)
+    jax.tree.map(close, run(PARAMS, long, KEY), run(PARAMS, toys.batch(stacked), KEY))
+
+
+def test_merged_adapters_get_the_gradients_of_separate_ones():
+    batch, adapters = toys.batch(toys.random_examples(12)), PARAMS[lora.NAME]
+    merged = lora.merge(jax.tree.map(np.array, PARAMS[lora.BASE]), adapters)
+
+    def run(task, base):
+        loss = jax.value_and_grad(lambda x: task.loss({lora.BASE: base, lora.NAME: x}, batch, KEY))
+        return jax.jit(loss)(adapters)
+
+    found = run(TASK.with_architecture(merged_adapters=True), merged)
+    jax.tree.map(close, found, run(TASK, PARAMS[lora.BASE]))
 
 
 @pytest.mark.parametrize("how", [{"beam_size": 3}, {"method": "sample", "candidates": 3}])
