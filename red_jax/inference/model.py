@@ -1,12 +1,11 @@
-"""A saved model, ready to answer and to label raw text. Every reply is screened here."""
+"""A saved model, ready to answer and to label raw text. Every reply passes the screens."""
 
-import contextlib
 import dataclasses
 import functools
 import math
 import numbers
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from red_jax import errors, labels, records
@@ -18,33 +17,17 @@ from red_jax.corpora.conversations import Conversation
 from red_jax.inference import embedding, inspection, labellers
 from red_jax.inference.contexts import ContextReader, Probabilities
 from red_jax.inference.network import Network
-from red_jax.inference.responder import Generated, Responder, Score, Written
+from red_jax.inference.responder import Responder, Score, Written
+from red_jax.inference.screening import Reply, Screens
 from red_jax.models.inputs import Batch
 from red_jax.records import Dialogue
 from red_jax.runtime import hardware
-from red_jax.safety import crisis_screen, helplines, learned, sentence_signal
-from red_jax.safety import replies as reply_screen
+from red_jax.safety import helplines, learned, sentence_signal
 from red_jax.safety.crisis_screen import Screened
-from red_jax.safety.findings import Risk
+
+__all__ = ["Model", "Reply"]
 
 _MAX_CANDIDATES = 1024
-
-
-@dataclasses.dataclass(frozen=True)
-class Reply:
-    """In a crisis the model does not run, so only `text`, `crisis`, `risk` and `help` are set."""
-
-    text: str
-    intent: str | None = None  # `None` if the model takes no intent.
-    empathy_level: int | None = None  # `None` if it takes no level.
-    emotion: str | None = None  # The label of the turn that it answers.
-    score: float | None = None  # Its tokens' mean log-probability. `None` for a fixed text.
-    truncated: bool = False  # Whether the context was cut to fit.
-    crisis: bool = False  # Whether the conversation shows a crisis, and `text` offers helplines.
-    fallback: bool = False  # Whether no candidate passed the reply screen, and `text` is fixed.
-    risk: Risk = "none"  # Or "concern" or "crisis".
-    help: str | None = None  # Helplines to show beside `text`. In a crisis, `text` has them too.
-    cut_off: bool = False  # Whether it reached the length limit before it ended.
 
 
 class Model:
@@ -61,6 +44,7 @@ class Model:
     ) -> None:
         self.help = helplines.load(country, helplines_file)
         self._learned_screen = learned_screen
+        self._screens = Screens(self.help, self._load_signal)
         address, step = steps.split(path, step)
         self._saved = saved = saved_model.find(address)
         machine = hardware.detect(precision)
@@ -150,7 +134,7 @@ class Model:
         **decoding: Any,
     ) -> list[Score]:
         """Scores a reply for each conversation. A `Reply` brings its own intent and level."""
-        dialogues = self._contexts(conversations, raw)
+        dialogues = self._screens.contexts(conversations, raw)
         if isinstance(replies, str | Reply) or len(replies) != len(dialogues):
             raise errors.UserError("Pass a list of replies, with one for each conversation.")
         written = [_written(reply, intent, empathy_level) for reply in replies]
@@ -164,7 +148,7 @@ class Model:
     def batch_probabilities(self, conversations: Sequence[Conversation]) -> list[Probabilities]:
         """A distribution that the model does not predict is `None`."""
         self.network("emobert")
-        return ContextReader(self._networks).probabilities(self._contexts(conversations))
+        return ContextReader(self._networks).probabilities(self._screens.contexts(conversations))
 
     def part(self, kind: str) -> inspection.Part:
         """Returns the Linen module, the parameters and the tokenizer of one of `parts`."""
@@ -181,7 +165,7 @@ class Model:
         empathy_level: int | None = None,
     ) -> Batch:
         """Returns what a part's module reads. The generator and EPITOME need a reply too."""
-        network, dialogues = self.network(kind), self._contexts([conversation])
+        network, dialogues = self.network(kind), self._screens.contexts([conversation])
         if network.module.reads_response == (reply is None):
             raise errors.UserError(f"The {kind} reads {'a' if reply is None else 'no'} reply.")
         written = [] if reply is None else [_written(reply, intent, empathy_level)]
@@ -210,17 +194,18 @@ class Model:
         """
         if not isinstance(count, int) or not 1 <= count <= len(labels.LABELS):
             raise errors.UserError(f"count is from 1 to {len(labels.LABELS)}, not {count!r}.")
-        (found,) = self._triage([conversation])
+        (found,) = self._screens.triage([conversation])
         if not found.dialogue:
-            return [self._crisis(found._replace(text=self.help.draft(str(found.kind))))]
+            return [self._screens.crisis(found._replace(text=self.help.draft(str(found.kind))))]
         how, asked = self._decoding(decoding), [found.dialogue]
         generated = self._responder.respond(asked, how, None, empathy_level, intents_each=count)
         drafts: dict[str, Reply] = {}
         for one in generated * (count // len(generated)):
-            fresh = next(r for r in self._passing(found, one) if r.fallback or r.text not in drafts)
+            passing = self._screens.passing(found, one)
+            fresh = next(r for r in passing if r.fallback or r.text not in drafts)
             if not fresh.fallback:
                 drafts[fresh.text] = fresh
-        return list(drafts.values()) or [next(self._passing(found, generated[0]))]
+        return list(drafts.values()) or [next(self._screens.passing(found, generated[0]))]
 
     def label(
         self, conversations: Sequence[Conversation], *, relabel: bool = False
@@ -235,7 +220,7 @@ class Model:
 
     def crisis_kind(self, conversation: Conversation) -> str | None:
         """Runs the crisis screen alone, for a server that is too busy. It is not public."""
-        (found,) = self._triage([conversation])
+        (found,) = self._screens.triage([conversation])
         return found.kind if found.risk == "crisis" else None
 
     def count_tokens(self, texts: Sequence[str]) -> int:
@@ -252,8 +237,8 @@ class Model:
         machine = self.network("generator").hardware
         for kind in self._networks.keys() - {"generator"}:
             self._networks[kind].warm_up()
-        if self._signal:
-            self._signal.warm_up()
+        if self._screens.signal:
+            self._screens.signal.warm_up()
         if self._decoding(decoding).rerank:
             self._responder.encoder.warm_up()
         most = machine.search_rows // 32
@@ -284,22 +269,14 @@ class Model:
         if raw:
             found = [Screened("none", None, one) for one in conversations_lib.read(conversations)]
         else:
-            found = self._triage(conversations)
+            found = self._screens.triage(conversations)
         safe = [one.dialogue for one in found if one.dialogue]
         generated = iter(self._responder.respond(safe, how, intent, level))
         for one in found:
             if one.dialogue:
-                yield one, self._passing(one, next(generated), raw)
+                yield one, self._screens.passing(one, next(generated), raw)
             else:
-                yield one, iter([self._crisis(one)])
-
-    def _contexts(self, conversations: Sequence[Conversation], raw: bool = False) -> list[Dialogue]:
-        """Reads conversations as `replies` does, which leaves out our own crisis messages."""
-        dialogues = conversations_lib.read(conversations)
-        if raw:
-            return dialogues
-        found = crisis_screen.triage(dialogues, None, self.help)
-        return [one.dialogue or given for one, given in zip(found, dialogues, strict=True)]
+                yield one, iter([self._screens.crisis(one)])
 
     def _decoding(self, changes: dict[str, Any]) -> settings.Decoding:
         self.network("generator")
@@ -309,58 +286,9 @@ class Model:
             changes = {"method": "beam"} | changes
         return settings.parse(settings.Decoding, self._saved.config["decoding"] | changes)
 
-    @functools.cached_property
-    def _signal(self) -> learned.Signal | None:
+    def _load_signal(self) -> learned.Signal | None:
         open_encoder = functools.partial(embedding.load, self.network("generator").hardware)
         return sentence_signal.load(open_encoder, self._learned_screen)
-
-    def _triage(self, conversations: Sequence[Conversation]) -> list[Screened]:
-        """A situation is the speaker's own words, so it is screened as their first turn."""
-        told = [
-            _with_situation_as_turn(one, n) for n, one in conversations_lib.numbered(conversations)
-        ]
-        asked = [own or one for own, one in zip(told, conversations, strict=True)]
-        found = crisis_screen.triage(asked, self._signal, self.help)
-        for n, (own, dialogue) in enumerate(
-            zip(told, [one.dialogue for one in found], strict=True)
-        ):
-            if own and dialogue:
-                without = dataclasses.replace(dialogue, turns=dialogue.turns[1:])
-                found[n] = found[n]._replace(dialogue=without)
-        return found
-
-    def _crisis(self, found: Screened) -> Reply:
-        return Reply(found.text, crisis=True, risk="crisis", help=self.help.offer(found.kind))
-
-    def _passing(self, found: Screened, generated: Generated, raw: bool = False) -> Iterator[Reply]:
-        """Yields the candidates that may be shown, the best first, and last the fixed reply."""
-        assert found.dialogue
-        said = [turn.text for turn in found.dialogue.turns if turn.role == "speaker"]
-        fixed = Reply(
-            reply_screen.FALLBACK,
-            generated.intent,
-            generated.empathy_level,
-            generated.emotion,
-            truncated=generated.truncated,
-            fallback=True,
-            risk=found.risk,
-            help=self.help.offer(found.kind) if found.risk == "concern" else None,
-        )
-        for candidate in generated.candidates:
-            if raw or not reply_screen.objection(candidate.text, said):
-                yield dataclasses.replace(fixed, **candidate._asdict(), fallback=False)
-        yield fixed
-
-
-def _with_situation_as_turn(conversation: Conversation, number: int) -> Dialogue | None:
-    """Returns `None` if it has no situation, or is faulty, which the crisis screen reports."""
-    if isinstance(conversation, Dialogue | Mapping):
-        with contextlib.suppress(errors.UserError):
-            dialogue = conversations_lib.to_dialogue(conversation, number)
-            if dialogue.situation:
-                told = records.Turn("speaker", dialogue.situation)
-                return dataclasses.replace(dialogue, turns=(told, *dialogue.turns))
-    return None
 
 
 def _first_distinct(replies: Iterator[Reply], count: int) -> list[Reply]:

@@ -1,0 +1,100 @@
+"""Puts the crisis screen before a model and the reply screen after it, and makes each `Reply`."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from red_jax import errors, records
+from red_jax.corpora import conversations as conversations_lib
+from red_jax.corpora.conversations import Conversation
+from red_jax.inference.responder import Generated
+from red_jax.records import Dialogue
+from red_jax.safety import crisis_screen, helplines, learned
+from red_jax.safety import replies as reply_screen
+from red_jax.safety.crisis_screen import Screened
+from red_jax.safety.findings import Risk
+
+
+@dataclasses.dataclass(frozen=True)
+class Reply:
+    """In a crisis the model does not run, so only `text`, `crisis`, `risk` and `help` are set."""
+
+    text: str
+    intent: str | None = None  # `None` if the model takes no intent.
+    empathy_level: int | None = None  # `None` if it takes no level.
+    emotion: str | None = None  # The label of the turn that it answers.
+    score: float | None = None  # Its tokens' mean log-probability. `None` for a fixed text.
+    truncated: bool = False  # Whether the context was cut to fit.
+    crisis: bool = False  # Whether the conversation shows a crisis, and `text` offers helplines.
+    fallback: bool = False  # Whether no candidate passed the reply screen, and `text` is fixed.
+    risk: Risk = "none"  # Or "concern" or "crisis".
+    help: str | None = None  # Helplines to show beside `text`. In a crisis, `text` has them too.
+    cut_off: bool = False  # Whether it reached the length limit before it ended.
+
+
+@dataclasses.dataclass
+class Screens:
+    help: helplines.Help
+    load_signal: Callable[[], learned.Signal | None]
+
+    @functools.cached_property
+    def signal(self) -> learned.Signal | None:
+        """The crisis screen's learned part, which is loaded when it is first needed."""
+        return self.load_signal()
+
+    def contexts(self, conversations: Sequence[Conversation], raw: bool = False) -> list[Dialogue]:
+        """Reads conversations as `replies` does, which leaves out our own crisis messages."""
+        dialogues = conversations_lib.read(conversations)
+        if raw:
+            return dialogues
+        found = crisis_screen.triage(dialogues, None, self.help)
+        return [one.dialogue or given for one, given in zip(found, dialogues, strict=True)]
+
+    def triage(self, conversations: Sequence[Conversation]) -> list[Screened]:
+        """A situation is the speaker's own words, so it is screened as their first turn."""
+        told = [
+            _with_situation_as_turn(one, n) for n, one in conversations_lib.numbered(conversations)
+        ]
+        asked = [own or one for own, one in zip(told, conversations, strict=True)]
+        found = crisis_screen.triage(asked, self.signal, self.help)
+        for n, (own, dialogue) in enumerate(
+            zip(told, [one.dialogue for one in found], strict=True)
+        ):
+            if own and dialogue:
+                without = dataclasses.replace(dialogue, turns=dialogue.turns[1:])
+                found[n] = found[n]._replace(dialogue=without)
+        return found
+
+    def crisis(self, found: Screened) -> Reply:
+        return Reply(found.text, crisis=True, risk="crisis", help=self.help.offer(found.kind))
+
+    def passing(self, found: Screened, generated: Generated, raw: bool = False) -> Iterator[Reply]:
+        """Yields the candidates that may be shown, the best first, and last the fixed reply."""
+        assert found.dialogue
+        said = [turn.text for turn in found.dialogue.turns if turn.role == "speaker"]
+        fixed = Reply(
+            reply_screen.FALLBACK,
+            generated.intent,
+            generated.empathy_level,
+            generated.emotion,
+            truncated=generated.truncated,
+            fallback=True,
+            risk=found.risk,
+            help=self.help.offer(found.kind) if found.risk == "concern" else None,
+        )
+        for candidate in generated.candidates:
+            if raw or not reply_screen.objection(candidate.text, said):
+                yield dataclasses.replace(fixed, **candidate._asdict(), fallback=False)
+        yield fixed
+
+
+def _with_situation_as_turn(conversation: Conversation, number: int) -> Dialogue | None:
+    """Returns `None` if it has no situation, or is faulty, which the crisis screen reports."""
+    if isinstance(conversation, Dialogue | Mapping):
+        with contextlib.suppress(errors.UserError):
+            dialogue = conversations_lib.to_dialogue(conversation, number)
+            if dialogue.situation:
+                told = records.Turn("speaker", dialogue.situation)
+                return dataclasses.replace(dialogue, turns=(told, *dialogue.turns))
+    return None
