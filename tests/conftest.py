@@ -13,10 +13,14 @@ jax.config.update("jax_num_cpu_devices", 8)
 
 
 def pytest_configure(config):
-    # Toy models spend their time in the compiler's last stage. The parity tests leave it on.
+    # Toy models spend their time in the compiler's last stages. The parity tests leave them on.
     if config.option.markexpr != "parity":
-        quick = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-        os.environ.setdefault("XLA_FLAGS", quick)
+        quick = [
+            "--xla_backend_optimization_level=0",
+            "--xla_cpu_parallel_codegen_split_count=1",
+            "--xla_cpu_use_fusion_emitters=false",
+        ]
+        os.environ.setdefault("XLA_FLAGS", " ".join(quick))
 
 
 @pytest.fixture(scope="session", autouse=True)
