@@ -10,7 +10,8 @@ def get_config(size: str = "auto") -> ConfigDict:
     config.model.update(calibrate=True, shared_response_encoder=True)
     if config.size != "tiny":  # Which downloads nothing.
         config.data.source = "epitome"
-        config.model.init_from = "FacebookAI/roberta-base"
-        config.train.update(batch_size=16, learning_rate=2e-5, epochs=4, warmup=0.0)
+        # Over a quarter of the responses are longer than the 64 tokens that the paper reads.
+        config.model.update(init_from="FacebookAI/roberta-base", max_length=128)
+        config.train.update(batch_size=16, learning_rate=3e-5, epochs=3, warmup=0.05)
         config.train.checkpoint_every = 50
     return config

@@ -37,6 +37,7 @@ _BASE = "base.safetensors"  # With LoRA, the frozen weights. `weights/` then has
 class Decision(settings.Settings):
     """How EPITOME's probabilities for one mechanism become a level and a rationale."""
 
+    level_weights: tuple[float, float, float] = (1, 1, 1)  # They first multiply the probabilities.
     level_threshold: float | None = None  # For any level above 0. `None` takes the likeliest.
     token_threshold: float = 0.5
     whole_sentences: bool = False  # Whether each token takes its sentence's mean probability.

@@ -27,7 +27,8 @@ def decide(
 ) -> Mechanism:
     """A response has the highest level of any window, and the rationales of all above 0."""
     highest, pieces = 0, []
-    for level_C, marked_N, offsets_N2 in windows:
+    for plain_C, marked_N, offsets_N2 in windows:
+        level_C = plain_C * how.level_weights / (plain_C @ how.level_weights)
         level = int(level_C.argmax())
         if how.level_threshold is not None:
             level = int(level_C[1:].argmax()) + 1 if 1 - level_C[0] > how.level_threshold else 0

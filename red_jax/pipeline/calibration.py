@@ -4,7 +4,7 @@ import itertools
 import logging
 import pathlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,51 +17,62 @@ from red_jax.runtime.hardware import Hardware
 from red_jax.tasks import scores
 
 _LOG = logging.getLogger(__name__)
-# The plain decision comes first, and so wins a tie. There are few, as validation splits are small.
-_DECISIONS = [
-    parts.Decision(level_threshold=level, token_threshold=token, whole_sentences=whole)
-    for level, token, whole in itertools.product(
-        (None, 0.4, 0.3, 0.2, 0.1), (0.5, 0.4, 0.3), (False, True)
-    )
-]
+_PLAIN = parts.Decision()
+# Logit adjustment (Menon et al. 2021) divides each level's probability by its share of the training
+# split, to this power. A validation split has too few of the rare levels to choose the power, so it
+# is from cross-validating a linear model on EPITOME's training split.
+_ADJUSTMENT = 0.75
+
+_Rated = tuple[str, str, records.Empathy]  # A post, its response, and that one's levels.
 
 
 def calibrate(folder: pathlib.Path, dialogues: Dialogues, hardware: Hardware) -> None:
     """Stores a decision for each mechanism in a trained part."""
-    rated = [
-        (post, turn.text, turn.empathy)
-        for dialogue in dialogues.read()
-        if dialogue.split == "validation"
-        for post, turn in zip(records.posts(dialogue.turns), dialogue.turns, strict=True)
-        if turn.role == "listener" and turn.empathy
-    ]
-    if not rated:
+    if not (rated := list(_rated(dialogues, "validation"))):
         _LOG.warning("epitome: no validation response has levels, so it is not calibrated.")
         return
     posts, texts, true = zip(*rated, strict=True)
-    network = Network.load(folder, hardware)
-    evidence = labellers.Epitome(network).evidence(posts, texts)
+    evidence = labellers.Epitome(Network.load(folder, hardware)).evidence(posts, texts)
+    levels_NM = np.array([[one.level for one in own] for *_, own in _rated(dialogues, "train")])
     chosen = []
     for m, name in enumerate(labels.MECHANISMS):
         own = texts, [one[m] for one in evidence], [one[m] for one in true]
-        chosen.append(best := choose(*own))
+        chosen.append(best := choose(candidates(levels_NM[:, m]), *own))
         _LOG.info(
             "epitome: %s gets %s. Validation token-F1 and macro-F1 go from %.3f and %.3f to %.3f "
             "and %.3f.",
-            *(name, best, *measure(_DECISIONS[0], *own), *measure(best, *own)),
+            *(name, best, *measure(_PLAIN, *own), *measure(best, *own)),
         )
     parts.read(folder).spec.replace(decisions=tuple(chosen)).write(folder)
 
 
+def candidates(training_levels_N: np.ndarray) -> list[parts.Decision]:
+    """The plain decision comes first, and so wins a tie. There are few, as validation is small."""
+    counts_C = np.bincount(training_levels_N, minlength=labels.MAX_LEVEL + 1) + 1
+    adjusted = tuple(np.round((counts_C.max() / counts_C) ** _ADJUSTMENT, 2).tolist())
+    choices = {
+        "level_weights": (_PLAIN.level_weights, adjusted),
+        "level_threshold": (None, 0.4, 0.3, 0.2, 0.1),
+        "token_threshold": (0.5, 0.4, 0.3),
+        "whole_sentences": (False, True),
+    }
+    return [
+        _PLAIN.replace(**dict(zip(choices, values, strict=True)))
+        for values in itertools.product(*choices.values())
+    ]
+
+
 def choose(
+    decisions: Sequence[parts.Decision],
     texts: Sequence[str],
     evidence: Sequence[Sequence[rationales.Evidence]],
     true: Sequence[records.Mechanism],
 ) -> parts.Decision:
-    """Returns the decision with the best rationales, of those whose levels are no worse."""
-    figures = {how: measure(how, texts, evidence, true) for how in _DECISIONS}
-    allowed = (how for how in _DECISIONS if figures[how][1] >= figures[_DECISIONS[0]][1])
-    return max(allowed, key=figures.__getitem__)
+    """Returns the decision with the best sum of both figures, of those with levels no worse."""
+    figures = {how: measure(how, texts, evidence, true) for how in decisions}
+    _, least = measure(_PLAIN, texts, evidence, true)
+    allowed = (how for how in decisions if figures[how][1] >= least)
+    return max(allowed, key=lambda how: sum(figures[how]))
 
 
 def measure(
@@ -84,3 +95,11 @@ def measure(
             )
             f1.append(2 * (true_N & found_N).sum() / max(true_N.sum() + found_N.sum(), 1))
     return float(sum(f1) / max(len(f1), 1)), scores.macro_f1(confusion_CC)
+
+
+def _rated(dialogues: Dialogues, split: records.Split) -> Iterator[_Rated]:
+    for dialogue in dialogues.read():
+        if dialogue.split == split:
+            for post, turn in zip(records.posts(dialogue.turns), dialogue.turns, strict=True):
+                if turn.role == "listener" and turn.empathy:
+                    yield post, turn.text, turn.empathy

@@ -32,8 +32,17 @@ def test_rationales_are_never_bought_with_worse_levels():
     own = [TEXT] * 6, [evidence(p) for p in (0.9, 0.35, 0.15, 0.16, 0.17, 0.18)], true
     greedy = parts.Decision(level_threshold=0.1, whole_sentences=True)
     assert calibration.measure(greedy, *own)[0] == 1
-    chosen = calibration.choose(*own)
+    chosen = calibration.choose(calibration.candidates(np.arange(3)), *own)
     assert chosen.level_threshold == 0.3 and calibration.measure(chosen, *own)[0] == 2 / 3
+
+
+def test_a_rare_level_that_is_never_the_likeliest_is_found_by_weighting_it():
+    levels_NC = np.array([[0.9, 0.01, 0.09], [0.1, 0.3, 0.6], [0.1, 0.02, 0.88]])
+    found = [[evidence(0)[0]._replace(level_C=level_C)] for level_C in levels_NC]
+    own = [TEXT] * 3, found, [Mechanism(level) for level in range(3)]
+    chosen = calibration.choose(calibration.candidates(np.repeat([0, 1, 2], [79, 4, 79])), *own)
+    assert chosen == parts.Decision(level_weights=(1, 8, 1))
+    assert [rationales.decide(TEXT, one, chosen).level for one in found] == [0, 1, 2]
 
 
 def test_calibration_stores_a_decision_for_each_mechanism(workdir, tmp_path):
