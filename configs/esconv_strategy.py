@@ -9,8 +9,8 @@ def get_config(size: str = "auto") -> ConfigDict:
     config = defaults.predictor(size)
     config.model.update(label_embedding=True, communication_embedding=True, dialogue_state=True)
     if config.size != "tiny":  # Which downloads nothing.
-        config.data.update(source="esconv", context_length=128)
+        config.data.update(source="esconv", context_length=96)
         config.model.init_from = "sentence-transformers/all-MiniLM-L6-v2"
-        config.train.update(batch_size=32, learning_rate=1e-4, epochs=3)
-        config.train.update(validate_every=128, validation_examples=0)
+        config.train.update(batch_size=32, learning_rate=1e-4, epochs=2)
+        config.train.update(validate_every=192, validation_examples=0)
     return config
