@@ -22,10 +22,11 @@ class Dense(nn.Dense):
         if self.has_variable("params", TRANSPOSED):
             y = transposed_product(x, self.get_variable("params", TRANSPOSED))
         else:
-            kernel_DF = self.param("kernel", INIT, (x.shape[-1], self.features), jnp.float32)
+            shape = x.shape[-1], self.features
+            kernel_DF = self.param("kernel", self.kernel_init, shape, jnp.float32)
             y = dense_product(x, jnp.asarray(kernel_DF, self.dtype))
         if self.use_bias:
-            bias_F = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+            bias_F = self.param("bias", self.bias_init, (self.features,), jnp.float32)
             y += jnp.asarray(bias_F, self.dtype)
         return y
 
@@ -33,4 +34,4 @@ class Dense(nn.Dense):
 def dense(
     features: int, dtype: DTypeLike, name: str | None = None, *, use_bias: bool = True
 ) -> nn.Dense:
-    return Dense(features, use_bias, dtype, name=name)
+    return Dense(features, use_bias, dtype, kernel_init=INIT, name=name)
