@@ -128,6 +128,10 @@ def prepare_process() -> None:
     """Makes the process-wide choices of a command. A program that imports us keeps its own."""
     if not machine.has_accelerator():
         keep_freed_memory()
+        if jax.config.values["jax_logging_level"] == "NOTSET":
+            # On many CPUs, XLA logs pages of false errors for each cached program that it loads
+            # (jax-ml/jax#38445). Real failures are raised as exceptions.
+            jax.config.update("jax_logging_level", "CRITICAL")
     if not jax.distributed.is_initialized():
         machine.leave_slice()
     elif all(device.id != 0 for device in jax.local_devices()):
