@@ -52,7 +52,16 @@ def test_its_raters_go_on_where_they_stopped(copy, version):
     assert [one["status"] for one in codes] == ["approved", "rejected"]
 
 
-def test_format_1_opened_by_many_at_once_gets_one_id_and_the_schema_of_format_2(copy):
+def test_format_3_keeps_the_roles_of_turns_that_do_not_alternate(copy):
+    view = assignments.AssignmentService(store.Study(copy("3"))).start("ann", "5" * 32)
+    assert {tuple(one["context"]): one["roles"] for one in view["dialogues"]} == {
+        ("I failed my exam.",): [],
+        ("My cat is ill.", "She will not eat.", "Oh no."): ["speaker", "speaker", "listener"],
+    }
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_an_old_study_opened_by_many_at_once_gets_one_id_and_the_schema_of_format_3(copy, version):
     def schema(study):
         with study.transaction(writes=False) as database:
             names = database.execute("SELECT type, name FROM sqlite_schema").fetchall()
@@ -64,7 +73,7 @@ def test_format_1_opened_by_many_at_once_gets_one_id_and_the_schema_of_format_2(
             }
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        upgraded = list(pool.map(store.Study, [copy("1")] * 8))
+        upgraded = list(pool.map(store.Study, [copy(version)] * 8))
     [id] = {study.id for study in upgraded}
     assert id
-    assert schema(upgraded[0]) == schema(store.Study(copy("2")))
+    assert schema(upgraded[0]) == schema(store.Study(copy("3")))

@@ -201,9 +201,9 @@ class _Session:
         row = self.assignment
         dialogues: dict[int, dict[str, Any]] = {}
         for card in self._cards():
-            empty = {"context": json.loads(card["context"]), "cards": []}
+            empty = {field: json.loads(card[field]) for field in ("context", "roles")}
             shown = {field: card[field] for field in ("card", "text", "grade")}
-            dialogues.setdefault(card["dialogue"], empty)["cards"].append(shown)
+            dialogues.setdefault(card["dialogue"], empty | {"cards": []})["cards"].append(shown)
         rng = random.Random(f"{self.design.seed} {row['batch']} {row['rater']}")
         for dialogue in dialogues.values():
             rng.shuffle(dialogue["cards"])
@@ -212,7 +212,7 @@ class _Session:
     def _cards(self) -> list[sqlite3.Row]:
         row = self.assignment
         return self.database.execute(
-            """SELECT dialogue, context, cards.card, text, grade
+            """SELECT dialogue, context, roles, cards.card, text, grade
             FROM dialogues JOIN cards USING (dialogue)
             LEFT JOIN ratings ON ratings.card = cards.card AND assignment = ?
             WHERE batch = ? ORDER BY cards.card""",

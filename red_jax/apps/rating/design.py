@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple, Self, get_args
 
 from pydantic import Field
 
-from red_jax import errors
 from red_jax.config import settings
 from red_jax.evaluation.reports import replies
 from red_jax.system import streams
@@ -71,11 +70,6 @@ class Item(NamedTuple):
 def batches(written: replies.Replies, design: Design) -> list[list[Item]]:
     """Draws the dialogues and the checks. The order of a file's lines makes no difference."""
     prompts = written.prompts
-    if uneven := [prompt.id for prompt in prompts if prompt.roles]:
-        raise errors.UserError(
-            f"In {len(uneven):,} prompts, such as {uneven[0]!r}, one role writes twice running, "
-            "and the rating page shows roles that alternate. Remove those rows."
-        )
     if len(prompts) < design.dialogues:
         _LOG.warning("There are only %d dialogues, so the study takes them all.", len(prompts))
     rng = random.Random(design.seed)

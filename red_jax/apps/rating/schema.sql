@@ -10,7 +10,8 @@ CREATE TABLE dialogues (
     dialogue INTEGER PRIMARY KEY,
     batch INTEGER NOT NULL,
     source_id TEXT NOT NULL,
-    context TEXT NOT NULL  -- A JSON list of turns.
+    context TEXT NOT NULL,  -- A JSON list of turns.
+    roles TEXT NOT NULL DEFAULT '[]'  -- Theirs, or empty if they alternate back from the speaker's.
 );
 CREATE INDEX dialogues_by_batch ON dialogues (batch);
 

@@ -11,11 +11,11 @@ from red_jax.apps.rating.design import Design, Item
 from red_jax.config import settings
 from red_jax.system import storage
 
-FORMAT = 2
+FORMAT = 3
 FILE = "study.sqlite"
 CONSENT = pathlib.Path(__file__).with_name("consent.txt")
 _SCHEMA = pathlib.Path(__file__).with_name("schema.sql")
-_UPGRADE_1 = pathlib.Path(__file__).with_name("upgrade_1.sql")
+_UPGRADES = {old: _SCHEMA.with_name(f"upgrade_{old}.sql") for old in range(1, FORMAT)}
 _SECONDS_TO_WAIT = 60  # For another connection's transaction.
 
 
@@ -54,12 +54,12 @@ class Study:
 
     def _upgrade(self) -> None:
         with self.transaction(writes=False) as database:
-            if _version(database) != 1:
+            if _version(database) not in _UPGRADES:
                 return
         with self.transaction() as database:
-            if _version(database) == 1:  # Another process may have come first.
+            while script := _UPGRADES.get(_version(database)):  # Another process may be first.
                 # `executescript` would commit the transaction before it began.
-                for statement in _UPGRADE_1.read_text("utf-8").split(";"):
+                for statement in script.read_text("utf-8").split(";"):
                     database.execute(statement)
 
 
@@ -94,8 +94,8 @@ def _version(database: sqlite3.Connection) -> int:
 
 def _insert(database: sqlite3.Connection, batch: int, item: Item) -> None:
     dialogue = database.execute(
-        "INSERT INTO dialogues VALUES (NULL, ?, ?, ?)",
-        (batch, item.prompt.id, json.dumps(item.prompt.context)),
+        "INSERT INTO dialogues VALUES (NULL, ?, ?, ?, ?)",
+        (batch, item.prompt.id, json.dumps(item.prompt.context), json.dumps(item.prompt.roles)),
     ).lastrowid
     database.executemany(
         "INSERT INTO cards VALUES (NULL, ?, ?, ?, ?)",

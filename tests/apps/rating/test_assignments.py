@@ -150,8 +150,8 @@ def test_a_study_is_never_overwritten_and_a_newer_or_damaged_one_is_refused(room
     with pytest.raises(errors.UserError, match="already holds a study"):
         room(written(2))
     with contextlib.closing(sqlite3.connect(folder / store.FILE)) as database:
-        database.execute("PRAGMA user_version = 3")
-    with pytest.raises(errors.UserError, match=r"study\.sqlite has format 3.*Upgrade"):
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(errors.UserError, match=r"study\.sqlite has format 99.*Upgrade"):
         store.Study(folder)
     (folder / store.FILE).write_text("Not a database. " * 100)
     with pytest.raises(errors.UserError, match="damaged"):

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from red_jax.apps.rating import app, payments, report
+from red_jax.evaluation.reports import replies
 from red_jax.safety import helplines
 from tests.apps.rating import prolific
 
@@ -103,6 +104,20 @@ def test_a_rater_drags_through_a_batch_with_a_reload_on_the_way(opened, written)
     expect(page.locator("#code")).to_have_text(code)
     page.get_by_role("button", name="Rate another batch").click()
     expect(page.get_by_role("alert")).to_contain_text("No batch is left")
+
+
+@pytest.mark.parametrize(
+    ("roles", "shown"),
+    [
+        ((), ["Speaker", "Listener", "Speaker"]),
+        (("speaker", "speaker", "listener"), ["Speaker", "Speaker", "Listener"]),
+    ],
+)
+def test_each_turn_is_shown_under_its_own_role(opened, roles, shown):
+    prompt = replies.Prompt("d0", ("One.", "Two.", "Three."), "real", roles=roles)
+    _, page = opened(replies.Replies([prompt], {"alpha": ["a0"]}), "?workerId=W1&assignmentId=A1")
+    consent(page)
+    expect(page.locator("#context .who")).to_have_text(shown)
 
 
 def test_the_keyboard_alone_finishes_a_batch_and_text_stays_text(opened, written):

@@ -23,11 +23,11 @@ export class Batch {
 
   show(position) {
     this.position = position;
-    const { context, cards } = this.dialogues[position];
+    const { context, roles, cards } = this.dialogues[position];
     byId("position").textContent = `Dialogue ${position + 1} of ${this.dialogues.length}`;
     byId("context").replaceChildren(
       ...context.map((text, turn) => {
-        const role = (context.length - turn) % 2 ? "speaker" : "listener";
+        const role = roles[turn] ?? ((context.length - turn) % 2 ? "speaker" : "listener");
         return bubble(role, capitalised(role), text);
       }),
     );
