@@ -1,17 +1,15 @@
 """The pretrained decoder, SmolLM2-135M: LoRA training against PEFT, and sampling replies."""
 
-import pathlib
-import tempfile
+import functools
 from collections.abc import Callable
 from typing import Any
 
-import ctranslate2
 import jax
 import numpy as np
 import peft
 import transformers
 
-from benchmarks import pytorch, timing, training, workload
+from benchmarks import ctranslate, pytorch, timing, training, workload
 from red_jax.config import settings
 from red_jax.features.examples import Example
 from red_jax.inference.generation import TextGenerator
@@ -48,7 +46,7 @@ def train(hardware: Hardware) -> timing.Benchmark:
     return training.compare("decoder_train", plan, examples, batches, model, inputs, hardware)
 
 
-def sample(hardware: Hardware) -> timing.Benchmark:
+def sample(hardware: Hardware, with_ctranslate2: bool) -> timing.Benchmark:
     plan, examples = workload.decoder()
     assert plan.start is not None
     entry = examples.entries[np.argmax(examples.entries["context_length"] >= _PROMPT)]
@@ -57,16 +55,15 @@ def sample(hardware: Hardware) -> timing.Benchmark:
     params = plan.start.read_params()
     part = plan.part.with_architecture(lora_rank=0)
     ours = TextGenerator(Network(part, hardware.replicate(params), hardware))
+    baseline = functools.partial(_transformers, plan, ids)
     runs: dict[str, Callable[[], object]] = {
         timing.OURS: lambda: ours.generate([Example(context)], _DECODING),
-        "transformers": _transformers(_pretrained(plan).eval(), ids),
+        **pytorch.eager_and_compiled("transformers", baseline),
     }
-    tokens = transformers.AutoTokenizer.from_pretrained(plan.start.name).convert_ids_to_tokens(ids)
-    with tempfile.TemporaryDirectory() as name:
-        folder = str(pathlib.Path(name, "converted"))
-        ctranslate2.converters.TransformersConverter(plan.start.name).convert(folder)
-        runs["ctranslate2"] = _ctranslate2(folder, tokens, pytorch.PRECISION)
-        runs["ctranslate2_int8"] = _ctranslate2(folder, tokens, "int8")
+    if with_ctranslate2:
+        name = plan.start.name
+        tokens = transformers.AutoTokenizer.from_pretrained(name).convert_ids_to_tokens(ids)
+        runs |= ctranslate.baselines(name, functools.partial(_ctranslate2, tokens))
     weights = sum(array.size for array in jax.tree.leaves(params))
     flops = 2 * weights * (_PROMPT + _REPLIES * _TOKENS)
     read = _TOKENS * weights * np.dtype(hardware.dtype).itemsize
@@ -75,11 +72,13 @@ def sample(hardware: Hardware) -> timing.Benchmark:
 
 def _pretrained(plan: Plan) -> Any:
     assert plan.start is not None
-    model = transformers.AutoModelForCausalLM.from_pretrained(plan.start.name, dtype="float32")
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        plan.start.name, dtype=pytorch.PRECISION
+    )
     return model.to(pytorch.DEVICE)
 
 
-def _transformers(model: Any, ids: list[int]) -> Callable[[], object]:
+def _transformers(plan: Plan, ids: list[int], compiled: bool) -> Callable[[], object]:
     options = {
         "do_sample": True,
         "num_return_sequences": _REPLIES,
@@ -89,15 +88,15 @@ def _transformers(model: Any, ids: list[int]) -> Callable[[], object]:
         "no_repeat_ngram_size": _DECODING.no_repeat_ngram,
         "min_new_tokens": _TOKENS,
         "max_new_tokens": _TOKENS,
+        # With a static cache, Transformers compiles the step itself, into a CUDA graph.
+        "cache_implementation": "static" if compiled else None,
     }
-    generate = pytorch.generator(model, options, len(ids) + _TOKENS)
+    generate = pytorch.generator(_pretrained(plan).eval(), options, len(ids) + _TOKENS)
     return lambda: generate([ids])
 
 
-def _ctranslate2(folder: str, tokens: list[str], compute_type: str) -> Callable[[], object]:
-    generator = ctranslate2.Generator(
-        folder, pytorch.DEVICE, compute_type=compute_type, intra_threads=pytorch.THREADS
-    )
+def _ctranslate2(tokens: list[str], load: ctranslate.Load) -> Callable[[], object]:
+    generator = load("Generator")
 
     def run() -> None:
         (found,) = generator.generate_batch(

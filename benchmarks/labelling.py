@@ -1,6 +1,7 @@
 """EPITOME labelling with roberta-base: ours against three separate PyTorch bi-encoders."""
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -41,9 +42,10 @@ def benchmark(hardware: Hardware) -> timing.Benchmark:
     windows = plan.part.featuriser().windows(responses, posts)
     tokens = sum({window.owner: len(window.example.context) for window in windows}.values())
     tokens += len(labels.MECHANISMS) * sum(len(window.example.response) for window in windows)
+    baseline = functools.partial(_baseline, plan.start.name, [one.example for one in windows])
     implementations = {
         timing.OURS: lambda: ours(posts, responses),
-        "pytorch": _baseline(plan.start.name, [window.example for window in windows]),
+        **pytorch.eager_and_compiled("pytorch", baseline),
     }
     flops = tokens * timing.encoder_flops(plan.part.spec.architecture)
     return timing.Benchmark("label", "pairs", len(pairs), flops, implementations)
@@ -66,10 +68,11 @@ class BiEncoder(torch.nn.Module):
         return self.level(x[:, 0]).argmax(-1), self.rationale(x) > 0
 
 
-def _baseline(name: str, windows: Sequence[Example]) -> Callable[[], None]:
+def _baseline(name: str, windows: Sequence[Example], compiled: bool) -> Callable[[], None]:
     encoder = transformers.AutoModel.from_pretrained(name, add_pooling_layer=False)
     models = [
-        pytorch.compiled(BiEncoder(encoder).to(pytorch.DEVICE).eval()) for _ in labels.MECHANISMS
+        pytorch.forward(pytorch.for_inference(BiEncoder(encoder)), compiled)
+        for _ in labels.MECHANISMS
     ]
     order = np.argsort([len(window.context) + len(window.response) for window in windows])
     batches = [
@@ -78,7 +81,7 @@ def _baseline(name: str, windows: Sequence[Example]) -> Callable[[], None]:
     ]
 
     def run() -> None:
-        with torch.inference_mode(), pytorch.precision():
+        with torch.inference_mode():
             for model, batch in itertools.product(models, batches):
                 model(*batch)
         pytorch.finish()

@@ -1,20 +1,24 @@
 """Shared by the PyTorch baselines: the device, the precision, and a BART of our model's size."""
 
 import contextlib
+import copy
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
 
 from red_jax.models.architecture import Architecture
 
+T = TypeVar("T")
+
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 PRECISION = "bfloat16" if ON_GPU else "float32"
 PAD = 1
+COMPILED = "_compiled"  # Ends the name of a baseline that runs under torch.compile.
 
 
 def bart(sizes: Architecture) -> Any:
@@ -39,16 +43,25 @@ def bart(sizes: Architecture) -> Any:
     return transformers.BartForConditionalGeneration(config).to(DEVICE)
 
 
+def eager_and_compiled(name: str, build: Callable[[bool], T]) -> dict[str, T]:
+    """Returns a baseline, and on a GPU its compiled form too. Either may be the faster."""
+    return {name: build(False)} | ({name + COMPILED: build(True)} if ON_GPU else {})
+
+
+def for_inference(model: Any) -> Any:
+    """Returns a copy whose weights need no cast at each step."""
+    return copy.deepcopy(model).to(DEVICE, getattr(torch, PRECISION)).eval()
+
+
 def generator(
     model: Any, options: dict[str, Any], length: int
 ) -> Callable[[Sequence[Sequence[int]]], object]:
     """Returns a function from prompts to what Transformers generates, `length` tokens for each."""
-    model.forward = compiled(model.forward)
     how = transformers.GenerationConfig(pad_token_id=PAD, eos_token_id=2, **options)
 
     def generate(prompts: Sequence[Sequence[int]]) -> object:
         ids, mask = padded(prompts), padded([[1] * len(prompt) for prompt in prompts], 0)
-        with torch.inference_mode(), precision():
+        with torch.inference_mode():
             found = model.generate(ids, attention_mask=mask, generation_config=how)
         assert found.shape[1] == length
         return found.tolist()
@@ -56,8 +69,8 @@ def generator(
     return generate
 
 
-def compiled(module: Any) -> Any:
-    return torch.compile(module, dynamic=True) if ON_GPU else module
+def forward(model: Any, compiled: bool) -> Any:
+    return torch.compile(model.forward, dynamic=True) if compiled else model.forward
 
 
 def precision() -> contextlib.AbstractContextManager[object]:

@@ -21,6 +21,9 @@ _WORK = ["train", "beam", "label", "decoder_train", "decoder_sample"]
 _ONLY = flags.DEFINE_multi_enum("only", _WORK, _WORK, "The work to measure.")
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed rounds, after one to warm up.", lower_bound=1)
 _OUTPUT = flags.DEFINE_string("output", "runs/bench.json", "The file to write.")
+_CTRANSLATE2 = flags.DEFINE_bool(
+    "ctranslate2", True, "Whether to measure CTranslate2, which on a GPU needs CUDA 12's cuBLAS."
+)
 _BEAM = [f"beam_batch_{size}" for size in search.BATCH_SIZES]
 _RATIOS = {
     "train": ("transformers", ["train"]),
@@ -51,37 +54,46 @@ def main(words: Sequence[str]) -> None:
         results[benchmark.name] = implementations = timing.measure(benchmark, _ROUNDS.value, limits)
         for name, side in implementations.items():
             print(
-                f"{benchmark.name:15} {name:17} {side['median']:8.2f} {side['unit']:11}"
+                f"{benchmark.name:15} {name:22} {side['median']:8.2f} {side['unit']:11}"
                 f"({side['lowest']:.2f} to {side['highest']:.2f}), "
                 f"{side['share_of_limit']:.0%} of the matmul rate, "
                 f"{side['share_of_bandwidth']:.0%} of the bandwidth, speed-up {side['ratio']:.2f}",
                 flush=True,
             )
-    ratios = {
-        key: min(results[name][baseline]["ratio"] for name in names)
-        for key, (baseline, names) in _RATIOS.items()
-        if names[0] in results
-    }
+    ratios = dict(_ratios(results))
     print("\nRatios:", ", ".join(f"{key} {ratio:.2f}" for key, ratio in ratios.items()))
     report = {"ratios": ratios, "results": results, "machine": _describe(machine, limits)}
     storage.write_json(pathlib.Path(_OUTPUT.value), report)
+
+
+def _ratios(results: dict[str, dict[str, Any]]) -> Iterator[tuple[str, float]]:
+    """Yields each lowest ratio: over the batch sizes, and a baseline's eager and compiled forms."""
+    for key, (baseline, names) in _RATIOS.items():
+        found = [
+            side["ratio"]
+            for name in names
+            for implementation, side in results.get(name, {}).items()
+            if implementation.removesuffix(pytorch.COMPILED) == baseline
+        ]
+        if found:
+            yield key, min(found)
 
 
 def _benchmarks(machine: hardware.Hardware) -> Iterator[timing.Benchmark]:
     if "train" in _ONLY.value:
         yield training.benchmark(machine)
     if "beam" in _ONLY.value:
-        yield from search.benchmarks(machine)
+        yield from search.benchmarks(machine, _CTRANSLATE2.value)
     if "label" in _ONLY.value:
         yield labelling.benchmark(machine)
     if "decoder_train" in _ONLY.value:
         yield decoder.train(machine)
     if "decoder_sample" in _ONLY.value:
-        yield decoder.sample(machine)
+        yield decoder.sample(machine, _CTRANSLATE2.value)
 
 
 def _describe(machine: hardware.Hardware, limits: timing.Limits) -> dict[str, Any]:
-    packages = ("jax", "torch", "transformers", "peft", "ctranslate2")
+    packages = ("jax", "torch", "transformers", "peft", *["ctranslate2"] * _CTRANSLATE2.value)
     return {
         "platform": platform.platform(),
         "device": jax.devices()[0].device_kind,

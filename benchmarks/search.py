@@ -6,11 +6,10 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import ctranslate2
 import numpy as np
 import transformers
 
-from benchmarks import pytorch, timing, workload
+from benchmarks import ctranslate, pytorch, timing, workload
 from red_jax.checkpoints import parts, pretrained
 from red_jax.config import settings
 from red_jax.features.examples import Example
@@ -28,7 +27,7 @@ _DECODING = settings.Decoding(
 Search = Callable[[Sequence[np.ndarray]], object]
 
 
-def benchmarks(hardware: Hardware) -> Iterator[timing.Benchmark]:
+def benchmarks(hardware: Hardware, with_ctranslate2: bool) -> Iterator[timing.Benchmark]:
     plan, examples = workload.epimeed()
     entries = examples.entries[np.random.default_rng(0).permutation(examples.size)[:_PROMPTS]]
     contexts = [examples.tokens[entry["start"] :][: entry["context_length"]] for entry in entries]
@@ -39,13 +38,12 @@ def benchmarks(hardware: Hardware) -> Iterator[timing.Benchmark]:
         folder = pathlib.Path(name)
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
-        ctranslate2.converters.TransformersConverter(name).convert(str(folder / "converted"))
         searches = {
             timing.OURS: _ours(plan.part, folder, hardware),
-            "transformers": _transformers(model),
-            "ctranslate2": _ctranslate2(folder, tokenizer, pytorch.PRECISION),
-            "ctranslate2_int8": _ctranslate2(folder, tokenizer, "int8"),
+            **pytorch.eager_and_compiled("transformers", functools.partial(_transformers, model)),
         }
+        if with_ctranslate2:
+            searches |= ctranslate.baselines(name, functools.partial(_ctranslate2, tokenizer))
 
     def run(search: Search, size: int) -> None:
         for batch in streams.chunks(contexts, size):
@@ -68,7 +66,9 @@ def _ours(part: parts.Part, folder: pathlib.Path, hardware: Hardware) -> Search:
     return lambda contexts: writer.generate([Example(context) for context in contexts], _DECODING)
 
 
-def _transformers(model: Any) -> Search:
+def _transformers(model: Any, compiled: bool) -> Search:
+    model = pytorch.for_inference(model)
+    model.forward = pytorch.forward(model, compiled)
     options = {
         "num_beams": _BEAMS,
         "no_repeat_ngram_size": _NGRAM,
@@ -80,13 +80,8 @@ def _transformers(model: Any) -> Search:
     return lambda contexts: generate([context["id"].tolist() for context in contexts])
 
 
-def _ctranslate2(folder: pathlib.Path, tokenizer: Any, compute_type: str) -> Search:
-    translator = ctranslate2.Translator(
-        str(folder / "converted"),
-        pytorch.DEVICE,
-        compute_type=compute_type,
-        intra_threads=pytorch.THREADS,
-    )
+def _ctranslate2(tokenizer: Any, load: ctranslate.Load) -> Search:
+    translator = load("Translator")
 
     def search(contexts: Sequence[np.ndarray]) -> object:
         found = translator.translate_batch(

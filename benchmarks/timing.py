@@ -75,7 +75,9 @@ def machine_limits(dtype: DTypeLike) -> Limits:
         return min(clock(lambda: jnp.matmul(left, right).block_until_ready()) for _ in range(40))
 
     size = 2048 if jax.default_backend() == "cpu" else 8192
-    square, tall = jnp.ones((size, size), dtype), jnp.ones((2**17, size // 2), dtype)
+    # A GPU multiplies constant matrices faster than real ones.
+    square = jax.random.normal(jax.random.key(0), (size, size), dtype)
+    tall = jnp.tile(square[:, : size // 2], (2**17 // size, 1))
     return Limits(2 * size**3 / fastest(square, square), tall.nbytes / fastest(tall, tall[0]))
 
 

@@ -1,5 +1,7 @@
 """Training: our packed updates against Transformers on batches that are grouped by length."""
 
+import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,7 @@ from red_jax.pipeline.plans import Plan
 from red_jax.runtime.hardware import Hardware
 from red_jax.training import throughput
 
-_BATCH, _UPDATES = 64, 5
+_BATCH, _UPDATES = (512, 10) if pytorch.ON_GPU else (64, 5)
 _POOL = 50  # Batches that are sorted together, as Transformers' LengthGroupedSampler does.
 
 # Takes a batch's contexts and responses, and returns the baseline's keyword arguments.
@@ -51,18 +53,20 @@ def compare(
     same = examples._replace(entries=examples.entries[batches.ravel()])
     tokens = (int(same.entries[side].sum()) for side in ("context_length", "response_length"))
     sides = (zip(*(workload.ids(examples, n) for n in batch), strict=True) for batch in batches)
+    baseline = functools.partial(_baseline, model, [inputs(*map(list, both)) for both in sides])
     runs = {
         timing.OURS: workload.trainer(plan, examples, same, batches.shape[1], hardware),
-        "transformers": _baseline(model, [inputs(*map(list, both)) for both in sides]),
+        **pytorch.eager_and_compiled("transformers", baseline),
     }
     flops = throughput.flops(plan.task(hardware), *tokens)
     return timing.Benchmark(name, "examples", same.size, flops, runs)
 
 
-def _baseline(model: Any, batches: list[dict[str, Any]]) -> Callable[[], None]:
+def _baseline(model: Any, batches: list[dict[str, Any]], compiled: bool) -> Callable[[], None]:
+    model = copy.deepcopy(model) if compiled else model
     trained = [weights for weights in model.parameters() if weights.requires_grad]
     optimizer = torch.optim.Adam(trained, 1e-4, (0.9, 0.98), 1e-6, fused=True)
-    forward = pytorch.compiled(model.train())
+    forward = pytorch.forward(model.train(), compiled)
 
     def run() -> None:
         for batch in batches:
