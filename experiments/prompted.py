@@ -33,7 +33,7 @@ _LIMITS = features.Features(
     context_length=384, response_length=48, keep_both_ends=True, situation=True
 )
 _DECODING = settings.Decoding(method="sample", temperature=0.6)
-_CHUNK = 32
+_CHUNK = 64  # A whole batch on an accelerator.
 
 
 def answer(checkpoint: pretrained.Checkpoint, items: Sequence[records.Dialogue]) -> list[str]:
