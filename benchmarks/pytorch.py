@@ -1,7 +1,6 @@
 """Shared by the PyTorch baselines: the device, the precision, and a BART of our model's size."""
 
 import contextlib
-import copy
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -49,8 +48,8 @@ def eager_and_compiled(name: str, build: Callable[[bool], T]) -> dict[str, T]:
 
 
 def for_inference(model: Any) -> Any:
-    """Returns a copy whose weights need no cast at each step."""
-    return copy.deepcopy(model).to(DEVICE, getattr(torch, PRECISION)).eval()
+    """Casts the weights in place, so that they need no cast at each step."""
+    return model.to(DEVICE, getattr(torch, PRECISION)).eval()
 
 
 def generator(

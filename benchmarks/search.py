@@ -1,5 +1,6 @@
 """Beam search: ours against Transformers and CTranslate2, all with the same random weights."""
 
+import copy
 import functools
 import pathlib
 import tempfile
@@ -32,7 +33,7 @@ def benchmarks(hardware: Hardware, with_ctranslate2: bool) -> Iterator[timing.Be
     entries = examples.entries[np.random.default_rng(0).permutation(examples.size)[:_PROMPTS]]
     contexts = [examples.tokens[entry["start"] :][: entry["context_length"]] for entry in entries]
     sizes = plan.part.spec.architecture
-    model = pytorch.bart(sizes).eval()
+    model = pytorch.bart(sizes)
     tokenizer = transformers.AutoTokenizer.from_pretrained(settings.Vocabulary().name)
     with tempfile.TemporaryDirectory() as name:
         folder = pathlib.Path(name)
@@ -67,7 +68,7 @@ def _ours(part: parts.Part, folder: pathlib.Path, hardware: Hardware) -> Search:
 
 
 def _transformers(model: Any, compiled: bool) -> Search:
-    model = pytorch.for_inference(model)
+    model = pytorch.for_inference(copy.deepcopy(model))
     model.forward = pytorch.forward(model, compiled)
     options = {
         "num_beams": _BEAMS,
