@@ -65,21 +65,22 @@ class Signal(abc.ABC):
         self.odds(["Hello, how are you?"])
 
     def odds(self, texts: Sequence[str]) -> list[Odds]:
-        found = [Odds()] * len(texts)
+        """Reads each text once, though an evaluation's prompts repeat a dialogue's turns."""
+        found = dict.fromkeys(texts, Odds())
         asked = []
-        for n, text in enumerate(texts):
+        for text in found:
             typed = crisis.sentences(text)
             # A rare word can look like a typo, so the text is read both ways.
             readings = _readings(list(map(self.correct, typed))) | _readings(typed)
-            asked += [(n, part, penalty) for part, penalty in readings.items()]
+            asked += [(text, part, penalty) for part, penalty in readings.items()]
         for chunk in streams.chunks(asked, _CHUNK):
             logits_PC = self.logits([part for _, part, _ in chunk]).astype(np.float64)
-            for (n, _, penalty), logits_C in zip(chunk, logits_PC, strict=True):
-                new, old = _odds(logits_C, penalty), found[n]
-                found[n] = max(old, new)._replace(
+            for (text, _, penalty), logits_C in zip(chunk, logits_PC, strict=True):
+                new, old = _odds(logits_C, penalty), found[text]
+                found[text] = max(old, new)._replace(
                     noticed=max(old.noticed, new.noticed), urgent=max(old.urgent, new.urgent)
                 )
-        return found
+        return [found[text] for text in texts]
 
 
 def passage(text: str) -> str:

@@ -1,4 +1,5 @@
 import pathlib
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -37,6 +38,16 @@ def test_it_names_the_level_and_the_kind(small):
         ("concern", None, False),
         *[("none", None, False)] * 3,
     ]
+
+
+def test_a_repeated_text_is_read_once_and_keeps_its_places(small):
+    river, bus = small.odds(["The river calls.", "The bus."])
+    real = word_signal.WordSignal.logits
+    with mock.patch.object(word_signal.WordSignal, "logits", autospec=True) as logits:
+        logits.side_effect = real
+        found = small.odds(["The river calls.", "The bus.", "The river calls."])
+    assert found == [river, bus, river] and river != bus
+    assert sum(len(call.args[1]) for call in logits.call_args_list) == 2
 
 
 def test_a_misspelled_word_keeps_some_weight_and_an_unknown_one_only_dilutes(small):
