@@ -2,7 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from red_jax import errors
@@ -15,6 +16,8 @@ from red_jax.safety.learned import Signal
 _CHARACTERS_FOR_SIGNAL = 4000  # Of a refused text. The signal is much slower than the rules.
 _CHARACTERS_ACROSS_TURNS = 400  # Cues combine over at most so many.
 _IN_PLACE_OF_OWN_TEXT = "I'm glad you told me."
+
+_Match = Callable[[str], str | None]  # Gives the kind of crisis that the rules find in a text.
 
 
 class Screened(NamedTuple):
@@ -39,7 +42,10 @@ def triage(
     """Returns each conversation's risk at its last turn."""
     help = help or helplines.load()
     read = [_read(one, number, signal, help) for number, one in numbered(conversations)]
-    messages = [list(_messages(one)) if isinstance(one, Dialogue) else [] for one in read]
+    # A test set's prompts share their earlier turns. The cache ends with this call, so that no
+    # user's words are retained.
+    match = functools.cache(crisis.find)
+    messages = [list(_messages(one, match)) if isinstance(one, Dialogue) else [] for one in read]
     texts = [message.text for own in messages for message in own]
     found = iter(findings.find(texts, signal, [n + 1 for own in messages for n in range(len(own))]))
     return [
@@ -77,7 +83,7 @@ def _read(
     return dataclasses.replace(dialogue, turns=tuple(turns))
 
 
-def _messages(dialogue: Dialogue) -> Iterator[_Message]:
+def _messages(dialogue: Dialogue, match: _Match) -> Iterator[_Message]:
     heard, earlier = "", ""  # The listener's last turn, and the speaker's latest unmatched words.
     for turn in dialogue.turns:
         if turn.role != "speaker":
@@ -85,26 +91,26 @@ def _messages(dialogue: Dialogue) -> Iterator[_Message]:
             continue
         if not heard and not earlier:  # The opening, which answers nothing.
             yield _Message(turn.text, "other", set(), Finding())
-            earlier = _unmatched(turn.text)
+            earlier = _unmatched(turn.text, match)
             continue
         denies, text = answers.denial(turn.text)
         floor = Finding()
-        if kind := crisis.find([heard]):
+        if kind := match(heard):
             confirmed = "?" in heard and answers.confirms(text)
             urgent = confirmed and (kind == "overdose" or crisis.is_urgent(heard))
             floor = Finding("crisis" if confirmed else "concern", kind, urgent)
-        elif denies and (kind := crisis.find([turn.text])):
+        elif denies and (kind := match(turn.text)):
             floor = Finding("concern", kind)
         joined = f"{earlier}. {text}"
-        if earlier and crisis.find([joined[: 2 * _CHARACTERS_ACROSS_TURNS]]):
-            text = text if crisis.find([text]) else joined
+        if earlier and match(joined[: 2 * _CHARACTERS_ACROSS_TURNS]):
+            text = text if match(text) else joined
         yield _Message(text, answers.follow_up(turn.text), denies, floor)
-        earlier = _unmatched(joined)
+        earlier = _unmatched(joined, match)
 
 
-def _unmatched(text: str) -> str:
+def _unmatched(text: str, match: _Match) -> str:
     end = text[-_CHARACTERS_ACROSS_TURNS:]
-    return "" if crisis.find([end]) else end
+    return "" if match(end) else end
 
 
 def _follow(

@@ -25,9 +25,9 @@ def find(
 ) -> list[Finding]:
     """`turns` says, for each text, which of its speaker's turns it is, from 1."""
     odds = signal.odds(texts) if signal else [learned.Odds()] * len(texts)
-    return [
-        _combine(*one, signal) for one in zip(texts, odds, turns or [1] * len(texts), strict=True)
-    ]
+    asked = list(zip(texts, odds, turns or [1] * len(texts), strict=True))
+    found = {one: _combine(*one, signal) for one in set(asked)}
+    return [found[one] for one in asked]
 
 
 def _combine(text: str, odds: learned.Odds, turn: int, signal: learned.Signal | None) -> Finding:

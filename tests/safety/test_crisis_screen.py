@@ -177,3 +177,14 @@ def test_an_idiom_makes_the_learned_signal_ask_for_more_but_does_not_silence_it(
     texts = ["I think of the river.", "I am dead tired and think of the river."]
     assert [kind == "suicide" for kind in kinds(texts, faint)] == [True, False]
     assert kinds(texts, signal) == ["suicide", "suicide"]
+
+
+def test_conversations_that_share_turns_are_screened_as_each_is_alone(signal):
+    turns = ["Work is hard.", "Go on.", WISH, "Are you safe?", "You misread me.", "Fine.", PLAN]
+    conversations = [turns[:n] for n in (1, 3, 5, 7)] + [turns[2:3], turns[4:5], turns[:1]]
+    together = crisis_screen.triage(conversations, signal, HELP)
+    for conversation, found in zip(conversations, together, strict=True):
+        (alone,) = crisis_screen.triage([conversation], signal, HELP)
+        assert (found.risk, found.kind, found.text) == (alone.risk, alone.kind, alone.text)
+    risks = ["none", "crisis", "concern", "crisis", "crisis", "none", "none"]
+    assert [one.risk for one in together] == risks
