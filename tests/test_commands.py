@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -118,3 +120,21 @@ def test_a_flag_file_reaches_the_config(command, tmp_path):
         f"--config=configs/meed.py:tiny\n--workdir={tmp_path}\n--config.model.heads=7\n"
     )
     assert "multiple of heads (7)" in command("train", f"--flagfile={flags}", status=1).stderr
+
+
+def _stderr_of_a_command_that_runs(expression):
+    program = (
+        f"import jax.numpy as jnp; from red_jax import cli; cli.run(lambda words: {expression})"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode == 1
+    return result.stderr
+
+
+def test_running_out_of_device_memory_says_what_to_change():
+    said = _stderr_of_a_command_that_runs("jnp.zeros(2**48).block_until_ready()")
+    assert "ran out of memory" in said and "microbatch_rows" in said and "Traceback" not in said
+
+
+def test_any_other_fault_keeps_its_traceback():
+    assert "Traceback" in _stderr_of_a_command_that_runs("int('one')")

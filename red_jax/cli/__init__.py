@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 import pathlib
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TextIO
@@ -15,6 +16,8 @@ from absl import app, flags
 from red_jax import errors
 from red_jax.corpora import jsonl
 from red_jax.system import overwrites, storage, table_files, text_files
+
+_OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED: .*out of memory", re.IGNORECASE)
 
 
 class _StderrHandler(logging.Handler):
@@ -63,6 +66,14 @@ def run(main: Callable[[Sequence[str]], None], *, takes_other_flags: bool = Fals
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (errors.UserError, OSError) as error:
         sys.exit(f"error: {error}")
+    except (RuntimeError, ValueError) as error:  # JAX raises either.
+        if not _OUT_OF_MEMORY.match(str(error)):
+            raise
+        sys.exit(
+            f"error: A device ran out of memory ({errors.first_line(error)}). Check that no other "
+            "process is using it. In training, lower --config.train.microbatch_rows or set "
+            "--config.train.remat; neither changes the results."
+        )
     except KeyboardInterrupt:
         sys.exit(130)
     sys.exit(0)
