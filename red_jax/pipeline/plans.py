@@ -154,7 +154,7 @@ def _dialogue_plan(kind: parts.Kind, config: settings.PredictorRun, corpus: Corp
             f"No dialogue of {corpus.source} has a situation. Set config.data.situation=False."
         )
     limits = features.Features(
-        **config.data.model_dump(exclude={"source", "columns", "relabel"}),
+        **config.data.model_dump(exclude={*settings.Source.model_fields, "relabel"}),
         **config.model.model_dump(include={"label_prefix", "communication_per_token"}),
         mask_numerals=corpus.counts["turns with a numeral placeholder"] > 0,
         dialogue_state=kind == "predictor" and config.model.dialogue_state,
