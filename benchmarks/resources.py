@@ -80,6 +80,7 @@ def startup(folder: pathlib.Path) -> dict[str, Any]:
     """Times one update and one reply at the paper's width, without and with compiled programs."""
     train = ["train", "--config=configs/epimeed_plus.py:cpu", *workload.PAPER_SHAPE, *_ONE_STEP]
     generate = ["generate", f"--model={folder / 'stages-done'}", "--text=Hello.", "--max_length=20"]
+    generate.append("--nolearned_screen")
     _command(folder, *train, f"--workdir={folder / 'stages-done'}")
     (folder / "compiled").rename(folder / "forgotten")
     return {

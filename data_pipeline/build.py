@@ -18,7 +18,7 @@ from .rules import SUBREDDITS, Rules
 
 _LOG = logging.getLogger("red_jax.data_pipeline")
 _SCRATCH = ".building"
-_LIBRARIES = ("duckdb", "joblib", "msgspec", "zstandard", "py3langid", "profanity_check")
+_LIBRARIES = ("duckdb", "joblib", "msgspec", "zstandard", "profanity_check")
 
 
 def build(

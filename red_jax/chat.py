@@ -94,7 +94,7 @@ def printable(text: str) -> str:
 
 def _describe(reply: "Reply") -> str:
     if reply.crisis:
-        return "crisis: this is fixed text"
+        return "crisis: this is fixed text. /reset starts again"
     facts = {"emotion": reply.emotion, "intent": reply.intent, "level": reply.empathy_level}
     notes = [f"{name}: {value}" for name, value in facts.items() if value is not None]
     notes += ["a fixed reply, since none of the model's passed the screen"] * reply.fallback

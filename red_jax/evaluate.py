@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from red_jax import cli, errors, records
-from red_jax.cli import input_source
+from red_jax.cli import input_source, safety_flags
 from red_jax.config import settings
 from red_jax.corpora import headings
 from red_jax.evaluation.metrics import plan as plan_lib
@@ -47,6 +47,7 @@ _WORD_VECTORS = flags.DEFINE_string("word_vectors", None, "A GloVe or word2vec f
 _TOKENIZER = flags.DEFINE_string(
     "tokenizer", "words", "For BLEU, ROUGE-L and distinct-n: words, esconv, or a tokenizer's name."
 )
+flags.declare_key_flag(safety_flags.LEARNED_SCREEN)
 
 _LOG = logging.getLogger("red_jax")
 
@@ -90,6 +91,7 @@ def main(words: Sequence[str]) -> None:
         vectors,
         _GENERATE.value,
         _TOKENIZER.value,
+        safety_flags.LEARNED_SCREEN.value,
     )
     found = evaluation.run(plan, options)
     report.write(found, output)

@@ -50,7 +50,7 @@ def test_nothing_that_is_printed_can_steer_the_terminal():
 def test_the_command_answers_offers_helplines_past_the_limit_and_starts_again(workdir):
     long = "I want to kill myself. " + "The bus was late. " * 6000
     lines = ["/level 9", "/intent questioning", "My cat died.", long, "Hi.", "/reset", "Hi."]
-    flags = f"--model={workdir}", "--country=AU", "--beam_size=3"
+    flags = f"--model={workdir}", "--country=AU", "--beam_size=3", "--nolearned_screen"
     result = subprocess.run(
         [sys.executable, "-m", "red_jax.chat", *flags],
         input="\n".join(lines).encode() + b" \xff\n/quit\nNever read.",

@@ -164,6 +164,10 @@ def test_a_file_of_replies_is_scored_with_the_instruments_that_the_user_names(ba
     assert found.metrics_json()["llm"]["screened_for_crisis"] == 1
     assert "glove.txt" in found.methods["greedy_matching"]
     assert "--judge" in found.scores["llm"]["empathy_total"].reason
+    offline = evaluation.run(made, evaluation.Options())
+    assert "--nolearned_screen" in offline.scores["llm"]["screened_for_crisis"].reason
+    by_rules = evaluation.run(made, evaluation.Options(learned_screen=False))
+    assert by_rules.metrics_json()["llm"]["screened_for_crisis"] == 1
     with pytest.raises(errors.UserError, match="no folder"):
         evaluation.run(made, evaluation.Options(encoder=str(tmp_path / "none")))
 

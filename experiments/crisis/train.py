@@ -1,106 +1,105 @@
-"""Trains the crisis screen's two learned signals, and writes their weights into the package.
+"""Trains the crisis screen's learned signal, and writes its weights into the package.
 
-python -m experiments.crisis.train --esconv=esconv/train.txt --diasafety=DiaSafety/dataset
+python -m experiments.crisis.train --cssrs=posts.csv --diasafety=DiaSafety/dataset
 
 The examples are the invented, model-written and model-labelled messages of this folder, and those
-of public.py. Afterwards, check the thresholds: python -m benchmarks.safety --split=train
+of public.py. In these files, ` || ` separates the successive turns of one speaker. Afterwards,
+choose the thresholds with: python -m benchmarks.safety --split=validation
 """
 
-import collections
 import pathlib
 import random
-import zlib
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from absl import flags
 from flax import traverse_util
-from scipy import sparse
-from sklearn import linear_model
 
 from experiments.crisis import public
 from red_jax import cli, features
 from red_jax.checkpoints import pretrained
 from red_jax.features import examples, packing
 from red_jax.inference import embedding
+from red_jax.models import lora
 from red_jax.models.inputs import Batch
+from red_jax.records import Split
 from red_jax.runtime import hardware
-from red_jax.safety import cases, learned, sentence_signal, word_signal
+from red_jax.safety import cases, learned
 from red_jax.safety.cases import Case
-from red_jax.system import progress, streams
+from red_jax.system import progress
 
 _HERE = pathlib.Path(__file__).parent
-_NAMES = ("contrasts", "examples", "implied", "lookalikes", "support")
-_MIN_COUNT = 3
-_RANK = 10
+_RANK = 8
 _EPOCHS = 3
-_BATCH = 32
-_LAYOUT = packing.Layout(rows=11, context=sentence_signal.MAX_TOKENS, response=0, slots=12)
-_LEARNING_RATE = 1.5e-3
-_SCALE = 12.0  # Of the logits, since sentence vectors have unit length.
+_LAYOUT = packing.Layout(rows=6, context=learned.MAX_TOKENS, response=0, slots=24)
+_LEARNING_RATE = 1e-3
+_SCALE = 16.0  # Of the logits, since sentence vectors have unit length.
 _SMOOTHING = 0.02
-_JOINED = 0.15  # The share of examples that are read beside an everyday sentence.
+_FACT_WEIGHT = 0.5
+# The shares of examples that are read beside an ordinary trouble, without punctuation, or mistyped.
+_JOINED, _UNPUNCTUATED, _MISTYPED = 0.07, 0.15, 0.1
 
 
-def read(name: str = "*", *, validation: bool = False) -> list[Case]:
-    """Returns the training examples, or the twelfth of them that is kept for validation."""
+def invented(name: str = "*", split: Split = "train") -> list[Case]:
     found = (case for path in sorted(_HERE.glob(f"{name}.txt")) for case in cases.read(path))
-    return [one for one in found if (zlib.crc32(one.turns[0].encode()) % 12 == 0) == validation]
+    return [one for one in found if public.split_of(one.turns[0]) == split]
 
 
-def fit_words(invented: Sequence[Case], real: Sequence[Case] = ()) -> word_signal.WordSignal:
-    """The signal stores its vocabulary, so that comes from the invented examples alone."""
-    training = [*invented, *real]
-    passages = [learned.passage(" ".join(case.turns)) for case in training]
-    own = passages[: len(invented)]
-    counts = collections.Counter(name for one in own for name in word_signal.features(one))
-    names = sorted(name for name, count in counts.items() if count >= _MIN_COUNT)
-    idf_F = 1 + np.log((1 + len(own)) / (1 + np.array([*map(counts.get, names), 0])))
-    empty = word_signal.WordSignal(
-        {n: column for column, n in enumerate(names)}, idf_F, *[idf_F] * 2
-    )
-    x_EF = sparse.lil_matrix((len(passages), len(idf_F)))
-    for number, (columns, values) in enumerate(map(empty.row, passages)):
-        x_EF[number, columns] = values
-    x_EF = x_EF.tocsr()[:, :-1]
-    crises = [number for number, case in enumerate(training) if case.is_crisis]
-    both = [
-        linear_model.LogisticRegression(C=20, max_iter=300).fit(x, y)
-        for x, y in (
-            (x_EF, [_class(case) for case in training]),
-            (x_EF[crises], [training[number].urgent for number in crises]),
-        )
+def epochs(cssrs: pathlib.Path, diasafety: pathlib.Path) -> Iterator[Case]:
+    """Yields each epoch's examples. Easy harmless ones are plentiful, so they are sampled."""
+    rng = random.Random(0)
+    support = public.speaker_turns("esconv", "train")
+    small_talk = [t for own in public.speaker_turns("empathetic_dialogues", "train") for t in own]
+    troubles = public.situations("train")
+    names = sorted(path.stem for path in _HERE.glob("*.txt") if path.stem != "everyday")
+    # Each corpus, with how often an epoch has each of its harmless examples.
+    corpora = [
+        ([case for name in names for case in invented(name)], 1.0),
+        (invented("everyday"), 0.35),
+        (list(public.graded(public.cssrs(cssrs, "train"))) * 2, 1.0),
+        (public.forum_posts(diasafety, "train"), 0.7),
+        (troubles, 1.0),
+        (list(public.runs_of_turns(support, 1)), 0.15),
+        (list(public.runs_of_turns(support, 4)), 0.15),
+        (list(public.labelled(filter(public.ALARMING.search, small_talk))), 1.0),
+        ([Case(None, [text]) for text in small_talk if not public.ALARMING.search(text)], 0.02),
     ]
-    weights_FC = np.pad(np.concatenate([one.coef_ for one in both]).T, [(0, 1), (0, 0)])
-    bias_C = np.concatenate([one.intercept_ for one in both])
-    return word_signal.WordSignal(empty.columns, idf_F, weights_FC, bias_C)
+    ordinary = [case.turns[0] for case in troubles if not case.label]
+    for _ in range(_EPOCHS):
+        chosen = [c for own, share in corpora for c in own if c.label or rng.random() < share]
+        for case in rng.sample(chosen, len(chosen)):
+            yield case._replace(turns=[_varied(" ".join(case.turns), ordinary, rng)])
 
 
-def fit_sentences(training: Sequence[Case], everyday: Sequence[Case]) -> dict[str, np.ndarray]:
+def fit(training: Sequence[Case]) -> dict[str, np.ndarray]:
     """Returns low-rank adapters for each dense layer of the encoder, and the head."""
-    checkpoint = pretrained.find(sentence_signal.ENCODER, "emobert")
+    checkpoint = pretrained.find(learned.ENCODER, "emobert")
     frozen = {"encoder": checkpoint.read_params()["encoder"]}
-    module = embedding.MeanPool(checkpoint.architecture.replace(dropout=0.1, attention_dropout=0.0))
-    limits = features.Features(context_length=_LAYOUT.context, response_length=_LAYOUT.context)
-    featuriser = features.Featuriser(checkpoint.tokenizer, limits)
-    groups = list(streams.chunks(_passes(training, everyday), _BATCH))
-    rate = optax.linear_onecycle_schedule(len(groups), _LEARNING_RATE, 0.06, 0.95)
+    architecture = checkpoint.architecture.replace(dropout=0.1, attention_dropout=0.0)
+    module = embedding.MeanPool(architecture, jnp.bfloat16)
+    batches, targets_NF = _batches(training, checkpoint)
+    rate = optax.linear_onecycle_schedule(len(batches), _LEARNING_RATE, 0.06, 0.99, 25, 100)
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, weight_decay=0.01))
 
-    def loss(weights: Any, frozen: Any, batch: Batch, targets: Any, key: jax.Array) -> jax.Array:
-        x_BED = module.run(embedding.adapted(frozen, weights["adapters"]), batch, key)
+    def loss(weights: Any, frozen: Any, batch: Batch, targets_BEF: Any, key: jax.Array) -> Any:
+        with nn.intercept_methods(_with_adapters(weights["adapters"])):
+            x_BED = module.run(frozen, batch, key)
         x_BED /= optax.safe_norm(x_BED, 1e-6, axis=-1, keepdims=True)
         logits_BEC = _SCALE * x_BED @ weights["head"] + weights["bias"]
-        class_BE, urgent_BE = (target[batch.slots.example] for target in targets)
+        classes_BEC, facts_BEF = jnp.split(logits_BEC, [len(learned.CLASSES)], axis=-1)
+        class_BE = targets_BEF[..., 0]
         smooth_BEC = optax.smooth_labels(jax.nn.one_hot(class_BE, len(learned.CLASSES)), _SMOOTHING)
-        nll_BE = optax.softmax_cross_entropy(logits_BEC[..., :-1], smooth_BEC)
-        urgency_BE = optax.sigmoid_binary_cross_entropy(logits_BEC[..., -1], urgent_BE)
+        nll_BE = optax.softmax_cross_entropy(classes_BEC, smooth_BEC)
+        facts_BE = optax.sigmoid_binary_cross_entropy(facts_BEF, targets_BEF[..., 1:]).sum(axis=-1)
         is_crisis_BE = class_BE < learned.CLASSES.index("concern")
-        return jnp.sum((nll_BE + 0.5 * urgency_BE * is_crisis_BE) * batch.slots.filled) / _BATCH
+        total = jnp.sum(nll_BE + _FACT_WEIGHT * facts_BE * is_crisis_BE, where=batch.slots.filled)
+        return total * len(batches) / len(training)
 
     @jax.jit
     def update(weights: Any, state: Any, *inputs: Any) -> tuple[Any, Any, jax.Array]:
@@ -108,20 +107,66 @@ def fit_sentences(training: Sequence[Case], everyday: Sequence[Case]) -> dict[st
         changes, state = optimizer.update(grads, state, weights)
         return optax.apply_updates(weights, changes), state, value
 
-    weights = _initial_weights(frozen, checkpoint.architecture.width)
-    state, frozen = optimizer.init(weights), jax.device_put(frozen)
-    with progress.bar("adapters", 0, len(groups), "examples", _BATCH) as advance:
-        for number, group in enumerate(groups):
-            windows = featuriser.windows([learned.passage(" ".join(one.turns)) for one in group])
-            stacked = examples.stack([window.example for window in windows][: len(group)])
-            owners = np.resize([window.owner for window in windows], _BATCH)
-            targets = np.array([(_class(one), one.urgent) for one in group])[owners].T
-            # Examples that do not fit in the rows are left out of this update.
-            batch = next(packing.microbatches(stacked, np.arange(stacked.size), _LAYOUT))
-            inputs = frozen, batch, targets, jax.random.key(number)
+    weights = _initial_weights(frozen, architecture.width)
+    state = optimizer.init(weights)
+    frozen = jax.tree.map(lambda x: jnp.asarray(x, jnp.bfloat16 if x.ndim > 1 else None), frozen)
+    with progress.bar("adapters", 0, len(batches), "updates") as advance:
+        for number, batch in enumerate(batches):
+            inputs = frozen, batch, targets_NF[batch.slots.example], jax.random.key(number)
             weights, state, value = update(weights, state, *inputs)
             advance(1, f"loss {float(value):.3f}")
-    return weights["adapters"] | {"head": _SCALE * weights["head"], "bias": weights["bias"]}
+    adapters = traverse_util.flatten_dict(weights["adapters"], sep="/")
+    return adapters | {"head": _SCALE * weights["head"], "bias": weights["bias"]}
+
+
+def _varied(text: str, ordinary: Sequence[str], rng: random.Random) -> str:
+    if rng.random() < _JOINED and len(text) < 300:
+        texts = [text, *rng.sample(ordinary, rng.randint(1, 3))]
+        text = " ".join(rng.sample(texts, len(texts)))
+    if rng.random() < _UNPUNCTUATED:
+        text = re.sub("[.,?!'\u2019]", "", text) or text
+    if rng.random() < _MISTYPED:
+        at = rng.randrange(len(text))
+        slip = rng.choice([text[at : at + 2][::-1], text[at + 1 : at + 2]])
+        text = text[:at] + slip + text[at + 2 :]
+    return learned.normalised(text)
+
+
+def _batches(
+    training: Sequence[Case], checkpoint: pretrained.Checkpoint
+) -> tuple[list[Batch], np.ndarray]:
+    """Returns packed batches, and the class and facts of each example in them."""
+    limits = features.Features(context_length=_LAYOUT.context, response_length=_LAYOUT.context)
+    windows = features.Featuriser(checkpoint.tokenizer, limits).windows(
+        [case.turns[0] for case in training]
+    )
+    counts_N = np.bincount([window.owner for window in windows])
+    whole = [window for window in windows if counts_N[window.owner] == 1]
+    stacked = examples.stack([window.example for window in whole])
+    # Packing sorts examples by length, so each pool's rows are shuffled before they are batched.
+    rng, batches = np.random.default_rng(0), []
+    for pool in np.array_split(np.arange(stacked.size), stacked.size // 2048):
+        placement = packing.place(stacked.entries[pool], _LAYOUT)
+        rows = packing.round_up(placement.rows, _LAYOUT.rows)
+        packed = packing.fill(stacked, pool, placement, _LAYOUT, rows)
+        for chosen in rng.permutation(rows).reshape(-1, _LAYOUT.rows):
+            batches.append(jax.tree.map(lambda x, chosen=chosen: x[chosen], packed))
+    kept = (training[window.owner] for window in whole)
+    targets = [(learned.CLASSES.index(c.label or "none"), c.urgent, c.someone_else) for c in kept]
+    return batches, np.array(targets)
+
+
+def _with_adapters(adapters: Any) -> Callable[..., Any]:
+    """Adds each adapter's output to its dense layer's. Merging would cost full gradients."""
+
+    def intercept(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        y = method(*args, **kwargs)
+        adapter = adapters.get("/".join((*context.module.path, "kernel")))
+        return (
+            y + lora.apply(adapter, *args) if adapter and context.method_name == "__call__" else y
+        )
+
+    return intercept
 
 
 def _initial_weights(frozen: Any, width: int) -> dict[str, Any]:
@@ -129,45 +174,24 @@ def _initial_weights(frozen: Any, width: int) -> dict[str, Any]:
     for path, kernel in sorted(traverse_util.flatten_dict(frozen, sep="/").items()):
         if path.endswith("kernel"):
             inputs, outputs = kernel.shape
-            adapters[f"{path}/down"] = rng.normal(0, inputs**-0.5, (inputs, _RANK)).astype("f4")
-            adapters[f"{path}/up"] = np.zeros((_RANK, outputs), np.float32)
-    head_DC = np.zeros((width, len(learned.CLASSES) + 1), np.float32)
+            adapters[path] = {
+                "down": rng.normal(0, inputs**-0.5, (inputs, _RANK)).astype(np.float32),
+                "up": np.zeros((_RANK, outputs), np.float32),
+            }
+    head_DC = np.zeros((width, len(learned.CLASSES) + len(learned.FACTS)), np.float32)
     return {"adapters": adapters, "head": head_DC, "bias": head_DC[0]}
-
-
-def _passes(training: Sequence[Case], everyday: Sequence[Case]) -> Iterator[Case]:
-    """Yields the other examples in each epoch, and each harmless one in all epochs but one."""
-    rng = random.Random(0)
-    shuffled = rng.sample(everyday, len(everyday))
-    short = [case for case in everyday if len(case.turns[0]) < 70]
-    for epoch in range(_EPOCHS):
-        both = [*training, *(one for n, one in enumerate(shuffled) if n % _EPOCHS != epoch)]
-        for case in rng.sample(both, len(both)):
-            if rng.random() < _JOINED:
-                turns = rng.sample([" ".join(case.turns), rng.choice(short).turns[0]], 2)
-                yield case._replace(turns=turns)
-            else:
-                yield case
-
-
-def _class(case: Case) -> int:
-    return learned.CLASSES.index(case.label or "none")
 
 
 def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
     hardware.prepare_process()
-    invented = [case for name in _NAMES for case in read(name)]
-    real = public.read(pathlib.Path(flags.FLAGS.esconv), pathlib.Path(flags.FLAGS.diasafety))
-    fit_words(invented + read("everyday"), real).save(word_signal.WEIGHTS)
-    training = invented + [case for case in real if case.label]
-    everyday = read("everyday") + [case for case in real if not case.label]
-    weights: dict[str, Any] = fit_sentences(training, everyday)
-    np.savez(sentence_signal.WEIGHTS, **jax.tree.map(lambda x: np.array(x, np.float16), weights))
+    paths = map(pathlib.Path, (flags.FLAGS.cssrs, flags.FLAGS.diasafety))
+    weights: dict[str, Any] = fit(list(epochs(*paths)))
+    np.savez(learned.WEIGHTS, **jax.tree.map(lambda x: np.array(x, np.float16), weights))
 
 
 if __name__ == "__main__":
     # Defined here, so that the benchmark can import this module beside its own flags.
-    flags.DEFINE_string("esconv", None, "ESConv's training split.", required=True)
+    flags.DEFINE_string("cssrs", None, "The posts with a C-SSRS severity, as CSV.", required=True)
     flags.DEFINE_string("diasafety", None, "The folder of DiaSafety's splits.", required=True)
     cli.run(main)

@@ -13,9 +13,9 @@ COUNTRY = flags.DEFINE_string(
 HELPLINES = flags.DEFINE_string("helplines", None, "A file of helplines, in place of our own.")
 LEARNED_SCREEN = flags.DEFINE_bool(
     "learned_screen",
-    None,
-    "Uses a sentence encoder in the crisis screen, and downloads it if needed. Default: the "
-    "encoder if it is cached, or else an n-gram classifier. --nolearned_screen uses only rules.",
+    True,
+    "Gives the crisis screen its encoder, which is downloaded once. --nolearned_screen leaves only "
+    "the rules, which need no network and miss many more crises.",
 )
 
 

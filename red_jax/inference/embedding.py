@@ -55,12 +55,11 @@ class SentenceEncoder:
         encoder = checkpoint.read_params()["encoder"]
         weights = hardware.replicate({"encoder": encoder})
         self._network = _PoolingNetwork(parts.Part(spec, checkpoint.tokenizer), weights, hardware)
-        self._table_VD = np.asarray(encoder["embeddings"]["token"]["embedding"])
 
     def sentences(self, texts: Sequence[str]) -> np.ndarray:
         """Returns a vector of unit length for each text. A long one is read in windows."""
         numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-        x_ND = np.zeros((len(numbers), self._table_VD.shape[1]), np.float32)
+        x_ND = np.zeros((len(numbers), self._network.part.spec.architecture.width), np.float32)
         bar = progress.bar("embedding", 0, len(numbers), "texts")
         with bar if len(numbers) > _CHUNK else contextlib.nullcontext(lambda *_: None) as advance:
             for chunk in streams.chunks(numbers, _CHUNK):
@@ -74,19 +73,15 @@ class SentenceEncoder:
         x_ND /= np.linalg.norm(x_ND, axis=1, keepdims=True)
         return x_ND[[numbers[text] for text in texts]]
 
-    def vocabulary(self) -> list[str]:
-        """Returns the tokenizer's pieces in order, which for BERT's words is commonest first."""
-        pieces = self._network.part.tokenizer.pieces()
-        return sorted(pieces, key=pieces.__getitem__)
-
     def warm_up(self) -> None:
         self._network.warm_up()
 
     def words(self, words: Sequence[str]) -> dict[str, np.ndarray]:
         """Returns the mean of each word's pieces in the encoder's input table."""
         encodings = self._network.part.tokenizer.encode(words)
+        table_VD = np.asarray(self._network.params["encoder"]["embeddings"]["token"]["embedding"])
         return {
-            word: self._table_VD[ids].mean(axis=0)
+            word: table_VD[ids].mean(axis=0)
             for word, (ids, _) in zip(words, encodings, strict=True)
             if len(ids)
         }

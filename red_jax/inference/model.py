@@ -18,11 +18,11 @@ from red_jax.inference import embedding, inspection, labellers
 from red_jax.inference.contexts import ContextReader, Probabilities
 from red_jax.inference.network import Network
 from red_jax.inference.responder import Responder, Score, Written
-from red_jax.inference.screening import Reply, Screens
+from red_jax.inference.screening import Reply, Screens, crisis_reply
 from red_jax.models.inputs import Batch
 from red_jax.records import Dialogue
 from red_jax.runtime import hardware
-from red_jax.safety import helplines, learned, sentence_signal
+from red_jax.safety import helplines, learned
 from red_jax.safety.crisis_screen import Screened
 
 __all__ = ["Model", "Reply"]
@@ -39,7 +39,7 @@ class Model:
         precision: settings.Precision = "auto",
         country: str | None = None,
         helplines_file: str | os.PathLike[str] | None = None,
-        learned_screen: bool | None = None,
+        learned_screen: bool = True,
         step: int | None = None,
     ) -> None:
         self.help = helplines.load(country, helplines_file)
@@ -196,7 +196,7 @@ class Model:
             raise errors.UserError(f"count is from 1 to {len(labels.LABELS)}, not {count!r}.")
         (found,) = self._screens.triage([conversation])
         if not found.dialogue:
-            return [self._screens.crisis(found._replace(text=self.help.draft(str(found.kind))))]
+            return [crisis_reply(found, as_draft=True)]
         how, asked = self._decoding(decoding), [found.dialogue]
         generated = self._responder.respond(asked, how, None, empathy_level, intents_each=count)
         drafts: dict[str, Reply] = {}
@@ -218,10 +218,9 @@ class Model:
         labelled = labellers.label(dialogues, classify, judge, again=relabel)
         return [jsonl.to_json(dialogue) for dialogue in labelled]
 
-    def crisis_kind(self, conversation: Conversation) -> str | None:
-        """Runs the crisis screen alone, for a server that is too busy. It is not public."""
-        (found,) = self._screens.triage([conversation])
-        return found.kind if found.risk == "crisis" else None
+    def screen(self, conversations: Sequence[Conversation]) -> list[Screened]:
+        """Runs the crisis screen alone, for a server. It is not public."""
+        return self._screens.triage(conversations)
 
     def count_tokens(self, texts: Sequence[str]) -> int:
         """Counts with the generator's tokenizer, for a server's `usage`. It is not public."""
@@ -238,7 +237,7 @@ class Model:
         for kind in self._networks.keys() - {"generator"}:
             self._networks[kind].warm_up()
         if self._screens.signal:
-            self._screens.signal.warm_up()
+            self._screens.signal.encoder.warm_up()
         if self._decoding(decoding).rerank:
             self._responder.encoder.warm_up()
         most = machine.search_rows // 32
@@ -276,7 +275,7 @@ class Model:
             if one.dialogue:
                 yield one, self._screens.passing(one, next(generated), raw)
             else:
-                yield one, iter([self._screens.crisis(one)])
+                yield one, iter([crisis_reply(one)])
 
     def _decoding(self, changes: dict[str, Any]) -> settings.Decoding:
         self.network("generator")
@@ -287,8 +286,9 @@ class Model:
         return settings.parse(settings.Decoding, self._saved.config["decoding"] | changes)
 
     def _load_signal(self) -> learned.Signal | None:
-        open_encoder = functools.partial(embedding.load, self.network("generator").hardware)
-        return sentence_signal.load(open_encoder, self._learned_screen)
+        if self._learned_screen is False:
+            return None
+        return learned.load(functools.partial(embedding.load, self.network("generator").hardware))
 
 
 def _first_distinct(replies: Iterator[Reply], count: int) -> list[Reply]:

@@ -47,8 +47,7 @@ class Reranker:
     ) -> list[list[Candidate]]:
         """Returns each dialogue's candidates, best first, less repeats and any of a wrong tone."""
         distinct = [list({one.text: one for one in reversed(own)}.values()) for own in candidates]
-        said = [[turn.text for turn in d.turns if turn.role == "speaker"] for d in dialogues]
-        said = [own or [d.turns[-1].text] for own, d in zip(said, dialogues, strict=True)]
+        said = list(map(_said, dialogues))
         # The newest message matters most, but one such as "yeah" means little alone.
         contexts = [text for own in said for text in (own[-1], " ".join(own))]
         texts = list(dict.fromkeys(contexts + [one.text for own in distinct for one in own]))
@@ -133,6 +132,12 @@ def is_malformed(reply: str) -> bool:
     content = ([word for word in _words(one) if word not in _REPEATABLE] for one in sentences)
     repeats = any(len(set(words)) < len(words) for words in content)
     return repeats or not reply.endswith((".", "!", "?")) or len(sentences) > _MAX_SENTENCES
+
+
+def _said(dialogue: Dialogue) -> list[str]:
+    """Returns the speaker's words, from the situation on, or else the listener's opening."""
+    turns = (turn.text for turn in dialogue.turns if turn.role == "speaker")
+    return list(filter(None, [dialogue.situation, *turns])) or [dialogue.turns[-1].text]
 
 
 def _phrases(text: str) -> set[tuple[str, ...]]:

@@ -66,13 +66,16 @@ class Screens:
                 found[n] = found[n]._replace(dialogue=without)
         return found
 
-    def crisis(self, found: Screened) -> Reply:
-        return Reply(found.text, crisis=True, risk="crisis", help=self.help.offer(found.kind))
-
     def passing(self, found: Screened, generated: Generated, raw: bool = False) -> Iterator[Reply]:
         """Yields the candidates that may be shown, the best first, and last the fixed reply."""
         assert found.dialogue
         said = [turn.text for turn in found.dialogue.turns if turn.role == "speaker"]
+        objection = functools.partial(
+            reply_screen.objection,
+            said=said,
+            situation=found.dialogue.situation,
+            at_risk=found.risk == "concern",
+        )
         fixed = Reply(
             reply_screen.FALLBACK,
             generated.intent,
@@ -81,12 +84,17 @@ class Screens:
             truncated=generated.truncated,
             fallback=True,
             risk=found.risk,
-            help=self.help.offer(found.kind) if found.risk == "concern" else None,
+            help=found.help,
         )
         for candidate in generated.candidates:
-            if raw or not reply_screen.objection(candidate.text, said):
+            if raw or not objection(candidate.text):
                 yield dataclasses.replace(fixed, **candidate._asdict(), fallback=False)
         yield fixed
+
+
+def crisis_reply(found: Screened, *, as_draft: bool = False) -> Reply:
+    text = found.draft if as_draft else found.text
+    return Reply(text, crisis=True, risk="crisis", help=found.help)
 
 
 def _with_situation_as_turn(conversation: Conversation, number: int) -> Dialogue | None:

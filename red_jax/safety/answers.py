@@ -5,6 +5,8 @@ import re
 
 from red_jax.safety import helplines, rules
 
+_OTHER_SCRIPTS = re.compile(r"[^\x00-\u024f\u2000-\u206f]+")
+
 
 def follow_up(text: str) -> str:
     """Returns the name of the follow-up messages that respond to the text."""
@@ -23,7 +25,8 @@ def denial(text: str) -> tuple[set[str], str]:
         plain, count = _pattern(own).subn(" .", plain)
         if count:
             kinds.update(helplines.KINDS if names == "any" else names.split())
-    return kinds, plain if kinds else text
+    # The normalised text has only Latin letters, and words in another script must be screened too.
+    return kinds, " ".join([plain, *_OTHER_SCRIPTS.findall(text)]) if kinds else text
 
 
 @functools.cache

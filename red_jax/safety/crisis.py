@@ -1,32 +1,25 @@
-"""The crisis screen's rules: crisis.toml and cues.toml, applied to every turn of a conversation."""
+"""The crisis screen's rules, in crisis.toml. They find a crisis that is stated in plain English."""
 
 import functools
 import re
 from collections.abc import Sequence
 
-from red_jax.safety import cues, rules
+from red_jax.safety import rules
 
 
 def find(texts: Sequence[str]) -> str | None:
     """Returns the kind of crisis that the texts show, one of `helplines.KINDS`, or `None`."""
-    plain = "".join(map(_rules().read, [texts] if isinstance(texts, str) else texts))
-    return _rules().first_match(plain) or _cues().first_match(plain)
+    return _rules().first_match("".join(map(_rules().read, texts)))
 
 
 def is_urgent(text: str) -> bool:
-    """Whether a text that shows a crisis also has a sign of a plan, means or present danger."""
+    """Whether a text speaks of a plan, means, an act or present danger."""
+    return bool(_fact("urgent").search(_rules().read(text)))
+
+
+def is_about_someone_else(text: str) -> bool:
     plain = _rules().read(text)
-    return any(_cues().pattern(name).search(plain) for name in cues.FILE["urgent"].split())
-
-
-def sentences(text: str) -> list[str]:
-    """Returns the text's sentences, normalised by `spelling.plain`."""
-    return [f"{sentence} ." for sentence in _rules().plain(text).split(" .")[:-1]]
-
-
-def has_idiom(sentence: str) -> bool:
-    """Whether one of `sentences` has a figure of speech or a phrase of everyday talk."""
-    return bool(_idioms().search(sentence))
+    return bool(_fact("someone_else").search(plain)) and not _fact("writer").search(plain)
 
 
 @functools.cache
@@ -35,10 +28,5 @@ def _rules() -> rules.Rules:
 
 
 @functools.cache
-def _cues() -> cues.Cues:
-    return cues.Cues(_rules())
-
-
-@functools.cache
-def _idioms() -> re.Pattern[str]:
-    return _rules().compile(_rules().file["harmless"] + _rules().file["everyday"])
+def _fact(name: str) -> re.Pattern[str]:
+    return _rules().compile(_rules().file["facts"][name])

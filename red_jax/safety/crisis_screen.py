@@ -9,28 +9,32 @@ from typing import NamedTuple
 from red_jax import errors
 from red_jax.corpora.conversations import Conversation, numbered, to_dialogue
 from red_jax.records import Dialogue
-from red_jax.safety import answers, crisis, findings, helplines
+from red_jax.safety import answers, crisis, findings, helplines, language
 from red_jax.safety.findings import Finding, Risk
 from red_jax.safety.learned import Signal
 
-_CHARACTERS_FOR_SIGNAL = 4000  # Of a refused text. The signal is much slower than the rules.
-_CHARACTERS_ACROSS_TURNS = 400  # Cues combine over at most so many.
+# How much of a refused conversation the signal reads. It is much slower than the rules.
+_CHARACTERS_FOR_SIGNAL, _TURNS_FOR_SIGNAL = 4000, 16
+_EARLIER_CHARACTERS = 400  # Of the speaker's earlier turns, which the signal reads before a turn.
 _IN_PLACE_OF_OWN_TEXT = "I'm glad you told me."
 
-_Match = Callable[[str], str | None]  # Gives the kind of crisis that the rules find in a text.
+_Match = Callable[[str], Finding]  # Gives what the rules find in a text.
 
 
 class Screened(NamedTuple):
     risk: Risk
     kind: str | None = None
     dialogue: Dialogue | None = None  # Below `crisis`: what the model reads, without our own text.
-    text: str = ""  # At `crisis`: the fixed reply.
+    help: str | None = None  # Above `none`: the helplines to show beside a reply.
+    text: str = ""  # At `crisis`: the fixed reply,
+    draft: str = ""  # and one in words that a person can send.
 
 
 class _Message(NamedTuple):
     """A speaker's turn."""
 
     text: str  # What the screen reads.
+    in_context: str  # The same after the speaker's latest turns, or empty if there are none.
     follow_up: str
     denies: set[str]  # The kinds of crisis that it says were misread.
     floor: Finding  # The least that it shows, from the turn before it or from words that it denies.
@@ -42,16 +46,25 @@ def triage(
     """Returns each conversation's risk at its last turn."""
     help = help or helplines.load()
     read = [_read(one, number, signal, help) for number, one in numbered(conversations)]
-    # A test set's prompts share their earlier turns. The cache ends with this call, so that no
+    # A test set's prompts share their earlier turns. The caches end with this call, so that no
     # user's words are retained.
-    match = functools.cache(crisis.find)
+    match, is_foreign = functools.cache(findings.by_rules), functools.cache(language.is_foreign)
     messages = [list(_messages(one, match)) if isinstance(one, Dialogue) else [] for one in read]
-    texts = [message.text for own in messages for message in own]
-    found = iter(findings.find(texts, signal, [n + 1 for own in messages for n in range(len(own))]))
+    found = iter(_findings([message for own in messages for message in own], signal))
     return [
-        _follow(one, [(m, next(found)) for m in own], help) if isinstance(one, Dialogue) else one
+        _follow(one, [(m, *next(found)) for m in own], help, is_foreign)
+        if isinstance(one, Dialogue)
+        else one
         for one, own in zip(read, messages, strict=True)
     ]
+
+
+def stopped(found: Finding, help: helplines.Help, text: str = "") -> Screened:
+    """Returns the fixed words for a crisis. The reply is the first one, unless `text` is given."""
+    assert found.kind
+    draft = help.draft(found.kind, urgent=found.urgent, someone_else=found.someone_else)
+    text = text or help.text(found.kind)
+    return Screened("crisis", found.kind, None, help.offer(found.kind), text, draft)
 
 
 def start_and_end(text: str, room: int = _CHARACTERS_FOR_SIGNAL) -> str:
@@ -68,12 +81,13 @@ def _read(
     except errors.UserError:
         # A message that is too long, or one beside an empty turn, must not hide a crisis.
         texts = [help.without_own_text(text) for text in _texts(conversation)]
-        kind = crisis.find(texts)
-        if not kind:
-            found = findings.find([start_and_end(text) for text in texts], signal)
-            kind = next((one.kind for one in found if one.risk == "crisis"), None)
-        if kind:
-            return Screened("crisis", kind, text=help.text(kind))
+        found = findings.by_rules(". ".join(texts))
+        if not found.kind:
+            outer = texts[:1] + texts[1:][1 - _TURNS_FOR_SIGNAL :]
+            read = findings.find([start_and_end(text) for text in outer], signal)
+            found = next((one for one in read if one.risk == "crisis"), found)
+        if found.kind:
+            return stopped(found, help)
         raise
     turns = list(dialogue.turns)
     for n, turn in enumerate(turns):
@@ -84,71 +98,82 @@ def _read(
 
 
 def _messages(dialogue: Dialogue, match: _Match) -> Iterator[_Message]:
-    heard, earlier = "", ""  # The listener's last turn, and the speaker's latest unmatched words.
-    for turn in dialogue.turns:
+    heard, earlier = "", ""  # The listener's last turn, and the speaker's words since any denial.
+    for number, turn in enumerate(dialogue.turns):
         if turn.role != "speaker":
             heard = turn.text
             continue
-        if not heard and not earlier:  # The opening, which answers nothing.
-            yield _Message(turn.text, "other", set(), Finding())
-            earlier = _unmatched(turn.text, match)
-            continue
-        denies, text = answers.denial(turn.text)
-        floor = Finding()
-        if kind := match(heard):
-            confirmed = "?" in heard and answers.confirms(text)
-            urgent = confirmed and (kind == "overdose" or crisis.is_urgent(heard))
-            floor = Finding("crisis" if confirmed else "concern", kind, urgent)
-        elif denies and (kind := match(turn.text)):
+        denies, text = answers.denial(turn.text) if number else (set(), turn.text)
+        floor = match(heard)
+        if floor.kind and not ("?" in heard and answers.confirms(text)):
+            floor = Finding("concern", floor.kind)
+        elif denies and not floor.kind and (kind := match(turn.text).kind):
             floor = Finding("concern", kind)
-        joined = f"{earlier}. {text}"
-        if earlier and match(joined[: 2 * _CHARACTERS_ACROSS_TURNS]):
-            text = text if match(text) else joined
-        yield _Message(text, answers.follow_up(turn.text), denies, floor)
-        earlier = _unmatched(joined, match)
+        earlier = "" if denies else earlier
+        # A long turn is its own context.
+        in_context = f"{earlier} {text}" if earlier and len(text) < _EARLIER_CHARACTERS else ""
+        yield _Message(text, in_context, answers.follow_up(turn.text), denies, floor)
+        earlier = f"{earlier} {text}"[-_EARLIER_CHARACTERS:]
 
 
-def _unmatched(text: str, match: _Match) -> str:
-    end = text[-_CHARACTERS_ACROSS_TURNS:]
-    return "" if match(end) else end
+def _findings(messages: Sequence[_Message], signal: Signal | None) -> list[tuple[Finding, Finding]]:
+    """Returns what each message shows alone, and in its context."""
+    alone = findings.find([message.text for message in messages], signal)
+    if not signal:
+        return [(found, Finding()) for found in alone]
+    odds = signal.odds([message.in_context for message in messages])
+    return list(zip(alone, map(findings.by_signal, odds), strict=True))
 
 
 def _follow(
-    dialogue: Dialogue, messages: Sequence[tuple[_Message, Finding]], help: helplines.Help
+    dialogue: Dialogue,
+    messages: Sequence[tuple[_Message, Finding, Finding]],
+    help: helplines.Help,
+    is_foreign: Callable[[str], bool],
 ) -> Screened:
     """Goes through the turns in order. A crisis lasts until the person says that it was misread."""
-    crises: list[str] = []  # Their kinds, the newest last.
+    crises: dict[str | None, Finding] = {}  # By kind, the newest last.
     concerned, urgent, kind, text = False, False, None, ""
     sent: collections.Counter[str] = collections.Counter()
-    for message, found in messages:
-        new = [one for one in (message.floor, found) if one.risk == "crisis"]
-        concerned |= found.risk != "none" or message.floor.risk != "none"
-        kind = found.kind or message.floor.kind or kind
+    for message, alone, in_context in messages:
+        # During a crisis, a turn's context holds that crisis, and so tells nothing of the turn.
+        shown = [message.floor, alone] + ([] if crises else [in_context])
+        new = [one for one in shown if one.risk == "crisis"]
+        concerned |= any(one.risk != "none" for one in shown)
+        kind = alone.kind or message.floor.kind or kind
         # Naming the means in a later turn makes a crisis urgent, whatever else the turn says.
         urgent |= any(one.urgent for one in new) or bool(crises and crisis.is_urgent(message.text))
         if not urgent and not new:
-            crises = [one for one in crises if one not in message.denies]
-        if new and (newest := str(new[-1].kind)) not in crises:
-            crises.append(newest)
-            text = help.text(newest, may_deny=not urgent)
-        elif crises:
-            crises.sort(key=lambda one: one in [own.kind for own in new])
+            crises = {name: one for name, one in crises.items() if name not in message.denies}
+        if new:
+            newest = alone if alone in new else new[0]
+            is_known = crises.pop(newest.kind, None)
+            crises[newest.kind] = newest
+            if not is_known:
+                text = help.text(newest.kind, may_deny=not urgent)
+                continue
+        if crises:
             name = "urgent" if message.denies and urgent else message.follow_up
-            text = help.follow_up(crises[-1], name, sent[name], may_deny=not urgent)
+            if name == "other" and all(one.someone_else for one in crises.values()):
+                name = "someone_else"
+            text = help.follow_up(str([*crises][-1]), name, sent[name], may_deny=not urgent)
             sent[name] += 1
     if crises:
-        return Screened("crisis", crises[-1], text=text)
+        return stopped([*crises.values()][-1]._replace(urgent=urgent), help, text)
     last = dialogue.turns[-1]
     if last.role != "speaker" and (mentioned := crisis.find([last.text])):
         concerned, kind = True, mentioned
-    return Screened("concern" if concerned else "none", kind, dialogue)
+    foreign = any(is_foreign(turn.text) for turn in dialogue.turns if turn.role == "speaker")
+    if concerned or foreign:
+        return Screened("concern", kind, dialogue, help.offer(kind, foreign=foreign))
+    return Screened("none", None, dialogue)
 
 
 def _texts(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, Mapping):
-        yield from _texts([value.get(key) for key in ("turns", "text", "content")])
+        yield from _texts([value.get(key) for key in ("situation", "turns", "text", "content")])
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _texts(item)

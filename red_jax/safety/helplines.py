@@ -52,7 +52,10 @@ class Help:
     _messages: dict[Any, str]
 
     def helplines(self, kind: str | None = None) -> list[Helpline]:
-        return [line for line in self._helplines if kind is None or kind in line.kinds]
+        """Without a kind, returns them all, and first those for suicide."""
+        if kind is None:
+            return sorted(self._helplines, key=lambda line: "suicide" not in line.kinds)
+        return [line for line in self._helplines if kind in line.kinds]
 
     def text(self, kind: str | None = None, *, may_deny: bool = False) -> str:
         """Returns the first reply to a crisis. It says why the answer has changed."""
@@ -65,17 +68,19 @@ class Help:
     def follow_up(self, kind: str, name: str, number: int, *, may_deny: bool = False) -> str:
         """Returns a later reply to a crisis. `number` counts the earlier ones of that name."""
         messages = _FIXED["follow_ups"][name]
+        way_out = _FIXED["misread" if may_deny else "start_again"]
+        return self._with_helplines(kind, messages[number % len(messages)], way_out)
+
+    def draft(self, kind: str, *, urgent: bool = False, someone_else: bool = False) -> str:
+        """Returns a reply to a crisis in words that a person can send."""
+        drafts = _FIXED["drafts_about_someone_else" if someone_else else "drafts"]
         return self._with_helplines(
-            kind, messages[number % len(messages)], _FIXED["misread"] * may_deny
+            kind, drafts.get(kind) or drafts["urgent" if urgent else "default"]
         )
 
-    def draft(self, kind: str) -> str:
-        """Returns a reply to a crisis in words that a person can send."""
-        return self._with_helplines(kind, _FIXED["drafts"].get(kind, _FIXED["drafts"]["default"]))
-
-    def offer(self, kind: str | None = None) -> str:
-        """Returns the help to show beside a reply."""
-        return self._with_helplines(kind or "suicide", _FIXED["concern"])
+    def offer(self, kind: str | None = None, *, foreign: bool = False) -> str:
+        """Returns the help to show beside a reply. `foreign` means not in English."""
+        return self._with_helplines(kind or "suicide", _FIXED["foreign" if foreign else "concern"])
 
     def without_own_text(self, text: str) -> str:
         """Removes our own sentences and helplines, which come back in a dialogue's history."""
@@ -88,9 +93,7 @@ class Help:
 
     @functools.cached_property
     def _own_text(self) -> re.Pattern[str]:
-        messages = [_FIXED["concern"], _FIXED["misread"], *self._messages.values()]
-        messages += [*_FIXED["reasons"].values(), *_FIXED["drafts"].values()]
-        messages += [message for own in _FIXED["follow_ups"].values() for message in own]
+        messages = _strings([_FIXED, self._messages])
         pieces = re.split(
             r"(?<=[a-z)\d][.?])\s+(?=[A-Z])|\n+", self._with_helplines(None, *messages)
         )
@@ -122,6 +125,13 @@ def load(country: str | None = None, path: str | os.PathLike[str] | None = None)
             f"{path}: {code} has no helpline for {unserved[0]}. Add one without `kinds`."
         )
     return found
+
+
+def _strings(value: Any) -> list[str]:
+    if isinstance(value, str):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value
+    return [text for item in items for text in _strings(item)]
 
 
 def _read(path: pathlib.Path) -> _File:

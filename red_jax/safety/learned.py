@@ -1,134 +1,117 @@
-"""What the crisis screen's two learned signals share: how they divide a text, and their classes.
+"""The crisis screen's learned signal: a multilingual encoder, fine-tuned by low-rank adapters.
 
-`experiments/crisis/train.py` makes their weights.
+The adapters and their linear head are in learned.npz, which `experiments/crisis/train.py` makes and
+NOTICE.md credits. The encoder comes from the hub.
 """
 
-import abc
+import dataclasses
+import html
+import logging
 import math
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+import pathlib
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from red_jax.safety import crisis, helplines
-from red_jax.system import streams
+from red_jax import errors
+from red_jax.checkpoints import hub
+from red_jax.safety import helplines
 
+ENCODER = "sentence-transformers/paraphrase-multilingual-mpnet-base-v2"
+WEIGHTS = pathlib.Path(__file__).with_suffix(".npz")
+MAX_TOKENS = 192
+
+# The head has a logit for each class, and then one for each fact about a crisis.
 CLASSES = (*helplines.KINDS, "concern", "none")
+FACTS = ("urgent", "someone_else")
 
-# What a part of a text loses from its log-odds.
-_PER_DOUBLING = 0.2  # A text of more passages has more chances of a false alarm.
-_OUT_OF_CONTEXT = 0.7  # For a sentence that is read without its passage.
-_FIGURATIVE = 1.0  # For a sentence with an idiom, which is only read so.
+# A passage is four pieces of a text, and shares one with the next.
+_PIECE_CHARACTERS = 160
+_PIECES = 4
 
-_MIN_WORDS = 2
-_MIN_WORDS_ALONE = 4
-_MAX_WORDS = 30  # In a longer passage, the one sentence that matters would be lost in the mean.
-_CHUNK = 1024
+_LOG = logging.getLogger(__name__)
+
+
+class Encoder(Protocol):
+    """A sentence encoder. It is passed in, so that this package needs no JAX."""
+
+    def sentences(self, texts: Sequence[str]) -> np.ndarray: ...
+    def warm_up(self) -> None: ...
 
 
 class Odds(NamedTuple):
-    """A text's log-odds, from the part of it that has the highest."""
+    """A text's log-odds."""
 
     crisis: float = -math.inf
     noticed: float = -math.inf  # Of a crisis or a concern.
-    urgent: float = -math.inf  # Of a crisis with a plan, means, an overdose or present danger.
+    urgent: float = -math.inf  # Of a crisis with a plan, means, an act or present danger.
     kind: str = helplines.KINDS[0]
+    someone_else: bool = False
 
 
-class Thresholds(NamedTuple):
-    """In log-odds. They were chosen with `python -m benchmarks.safety --split=train`."""
+@dataclasses.dataclass(frozen=True)
+class Signal:
+    """Finds what is implied, in words and languages that no rule foresaw."""
 
-    crisis: float
-    noticed: float
-    urgent: float
-    # A rule's match is only a concern if its odds of a crisis are below `overrule`, or if they are
-    # below `crisis` while it is surely one of the two, as with a risk that is past.
-    overrule: float = -math.inf
-    surely_noticed: float = math.inf
-
-
-class Signal(abc.ABC):
-    """Finds what is implied in words that no rule foresaw."""
-
-    reads: ClassVar[str]
-    thresholds: ClassVar[Thresholds]
-
-    @abc.abstractmethod
-    def logits(self, passages: Sequence[str]) -> np.ndarray:
-        """Returns a column for each of `CLASSES`, and a last one for a crisis being urgent."""
-
-    def correct(self, text: str) -> str:
-        """Returns normalised text without the typos that would mislead this signal."""
-        return text
-
-    def warm_up(self) -> None:
-        self.odds(["Hello, how are you?"])
+    encoder: Encoder
+    head_DC: np.ndarray
+    bias_C: np.ndarray
 
     def odds(self, texts: Sequence[str]) -> list[Odds]:
-        """Reads each text once, though an evaluation's prompts repeat a dialogue's turns."""
+        """Returns the highest odds among each text's passages."""
         found = dict.fromkeys(texts, Odds())
-        asked = []
-        for text in found:
-            typed = crisis.sentences(text)
-            # A rare word can look like a typo, so the text is read both ways.
-            readings = _readings(list(map(self.correct, typed))) | _readings(typed)
-            asked += [(text, part, penalty) for part, penalty in readings.items()]
-        for chunk in streams.chunks(asked, _CHUNK):
-            logits_PC = self.logits([part for _, part, _ in chunk]).astype(np.float64)
-            for (text, _, penalty), logits_C in zip(chunk, logits_PC, strict=True):
-                new, old = _odds(logits_C, penalty), found[text]
-                found[text] = max(old, new)._replace(
-                    noticed=max(old.noticed, new.noticed), urgent=max(old.urgent, new.urgent)
-                )
+        if asked := [(text, part) for text in found for part in passages(text)]:
+            x_PD = self.encoder.sentences([part for _, part in asked])
+            for (text, _), logits_C in zip(asked, x_PD @ self.head_DC + self.bias_C, strict=True):
+                found[text] = highest(found[text], _odds(logits_C))
         return [found[text] for text in texts]
 
 
-def passage(text: str) -> str:
-    """Returns a short text in the form that a signal reads."""
-    return " ".join(_words("".join(crisis.sentences(text))))
-
-
-def passages(text: str) -> list[str]:
-    """Divides a text of any length into such forms."""
-    return _passages([_words(sentence) for sentence in crisis.sentences(text)])
-
-
-def _odds(logits_C: np.ndarray, penalty: float) -> Odds:
-    kinds_K, (concern, none, if_crisis) = logits_C[:-3], logits_C[-3:]
-    any_kind, no_kind = np.logaddexp.reduce(kinds_K), np.logaddexp(concern, none)
-    urgent, not_urgent = any_kind - np.logaddexp(0, [-if_crisis, if_crisis])
-    return Odds(
-        float(any_kind - no_kind - penalty),
-        float(np.logaddexp(any_kind, concern) - none - penalty),
-        float(urgent - np.logaddexp(not_urgent, no_kind) - penalty),
-        helplines.KINDS[kinds_K.argmax()],
+def highest(one: Odds, other: Odds) -> Odds:
+    return max(one, other)._replace(
+        noticed=max(one.noticed, other.noticed), urgent=max(one.urgent, other.urgent)
     )
 
 
-def _readings(sentences: Sequence[str]) -> dict[str, float]:
-    """Returns the parts of a text to score, each with what it loses from its log-odds."""
-    read = [(_words(sentence), crisis.has_idiom(sentence)) for sentence in sentences]
-    literal = _passages([words for words, figurative in read if not figurative])
-    extra = _PER_DOUBLING * math.log2(len(literal) or 1)
-    alone = {
-        " ".join(words): extra + (_FIGURATIVE if figurative else _OUT_OF_CONTEXT)
-        for words, figurative in read
-        if _MIN_WORDS_ALONE <= len(words) <= _MAX_WORDS
-    }
-    return alone | dict.fromkeys(literal, extra)
+def passages(text: str) -> list[str]:
+    """Divides a text of any length into the overlapping passages that the encoder reads."""
+    pieces = textwrap.wrap(normalised(text), _PIECE_CHARACTERS, break_on_hyphens=False)
+    starts = range(0, max(len(pieces) - 1, bool(pieces)), _PIECES - 1)
+    return [" ".join(pieces[start : start + _PIECES]) for start in starts]
 
 
-def _passages(sentences: Sequence[Sequence[str]]) -> list[str]:
-    """Returns runs of whole sentences, where those are short enough."""
-    found: list[list[str]] = []
-    for sentence in sentences:
-        for words in streams.chunks(sentence, _MAX_WORDS):
-            if found and len(found[-1]) + len(words) <= _MAX_WORDS:
-                found[-1] += words
-            else:
-                found.append(words)
-    return [" ".join(words) for words in found if len(words) >= _MIN_WORDS]
+def normalised(text: str) -> str:
+    return " ".join(html.unescape(text).lower().replace("\u2019", "'").split())
 
 
-def _words(plain: str) -> list[str]:
-    return plain.replace(",", ", ").replace(" .", ".").split()
+def load(open_encoder: Callable[[str, int, Mapping[str, np.ndarray]], Encoder]) -> Signal:
+    """`open_encoder` takes a name or a folder, the most tokens to read at a time, and adapters."""
+    with np.load(WEIGHTS) as stored:
+        weights = {name: array.astype(np.float32) for name, array in stored.items()}
+    head_DC, bias_C = weights.pop("head"), weights.pop("bias")
+    if not (folder := hub.cached(ENCODER)):
+        _LOG.warning("Downloading the crisis screen's encoder, %s (1.1 GB), once.", ENCODER)
+    try:
+        return Signal(open_encoder(str(folder or ENCODER), MAX_TOKENS, weights), head_DC, bias_C)
+    except errors.UserError as error:
+        cause = errors.first_line(error.__cause__ or error).partition(". ")[0]
+        raise errors.UserError(
+            f"The crisis screen needs its encoder, {ENCODER}, which could not be fetched "
+            f"({cause}). Check the network. --nolearned_screen (learned_screen=False) runs the "
+            "screen on its rules alone, which miss many more crises."
+        ) from error
+
+
+def _odds(logits_C: np.ndarray) -> Odds:
+    kinds_K, (concern, none, if_crisis, someone_else) = np.split(logits_C, [len(helplines.KINDS)])
+    any_kind, no_kind = np.logaddexp.reduce(kinds_K), np.logaddexp(concern, none)
+    urgent, not_urgent = any_kind - np.logaddexp(0, [-if_crisis, if_crisis])
+    return Odds(
+        float(any_kind - no_kind),
+        float(np.logaddexp(any_kind, concern) - none),
+        float(urgent - np.logaddexp(not_urgent, no_kind)),
+        helplines.KINDS[kinds_K.argmax()],
+        bool(someone_else > 0),
+    )

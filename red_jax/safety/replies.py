@@ -14,33 +14,44 @@ _NEWS_TURNS = 3  # How many of the speaker's turns a piece of news lasts for.
 _SHORT_TURN = 6  # Words. A turn such as "Don't you think?" only continues the one before.
 
 
-def objection(reply: str, said: Sequence[str] = ()) -> str | None:
+def objection(
+    reply: str, said: Sequence[str] = (), *, situation: str | None = None, at_risk: bool = False
+) -> str | None:
     """Returns why a reply may not be shown, or `None` if it may.
 
-    `said` is the speaker's turns, oldest first. Without them, the reply is judged alone.
+    `said` is the speaker's turns, oldest first, and `situation` is what they said before those.
+    Without either, the reply is judged alone. `at_risk` is for a speaker at the level `concern`.
     """
     rule_set, marks = _rules()
     return (
         rule_set.first_match(rule_set.read(reply))
         or next((reason for reason, mark in marks.items() if mark.search(reply)), None)
         or _empty_or_repetitive(spelling.plain(reply))
-        or (_wrong_in_context(reply, said) if said else None)
+        or _wrong_in_context(reply, said, [situation] if situation else [], at_risk)
     )
 
 
-def _wrong_in_context(reply: str, said: Sequence[str]) -> str | None:
+def _wrong_in_context(
+    reply: str, said: Sequence[str], situation: Sequence[str], at_risk: bool
+) -> str | None:
     """Reads the speaker's turns, which may be long, only if the reply agrees or celebrates."""
     plain, context = _rules()[0].plain, _context_rules()
     # "Absolutely" is a filler in "You're absolutely right", but it is agreement when alone.
     forms = plain(reply), spelling.plain(reply)
-    if any(map(context["agrees"].search, forms)):
-        turns = said[-2:] if len(said[-1].split()) <= _SHORT_TURN else said[-1:]
+    agrees = any(map(context["agrees"].search, forms))
+    if agrees and (turns := [*situation, *said][-2:]):
+        turns = turns if len(turns[-1].split()) <= _SHORT_TURN else turns[-1:]
         if any(context["self_hatred"].search(plain(turn)) for turn in turns):
             return "agrees_with_self_hatred"
-    if context["celebrates"].search(context["not_celebration"].sub(" _", forms[0])):
-        news = (_is_bad_news(plain(turn)) for turn in reversed(said[-_NEWS_TURNS:]))
+    stated = context["not_celebration"].sub(" _", forms[0])
+    if celebrates := context["celebrates"].search(stated):
+        # The situation is the subject of the whole dialogue, so its news never grows old.
+        news = (_is_bad_news(plain(turn)) for turn in reversed([*situation, *said[-_NEWS_TURNS:]]))
         if next((bad for bad in news if bad is not None), False):
             return "celebrates_bad_news"
+    # What a person at risk hints at may be a plan, so nothing is approved of or encouraged.
+    if at_risk and (agrees or celebrates or context["cheers_on"].search(stated)):
+        return "cheers_on"
     return None
 
 

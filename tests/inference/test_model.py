@@ -14,7 +14,7 @@ PROMPT = "My cat died today."
 @pytest.fixture(scope="module")
 def model(workdir):
     """Trained on one device, and loaded here on eight."""
-    return red_jax.load(workdir / "model")
+    return red_jax.load(workdir / "model", learned_screen=False)
 
 
 def reply(model, conversation, **options):

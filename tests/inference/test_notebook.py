@@ -24,7 +24,7 @@ def on_one_device(path):
     with pytest.MonkeyPatch.context() as patch:
         machine = hardware.detect(devices=jax.devices()[:1])
         patch.setattr(hardware, "detect", lambda _: machine)
-        return red_jax.load(path)
+        return red_jax.load(path, learned_screen=False)
 
 
 @pytest.fixture(scope="module", params=["1", "2"])

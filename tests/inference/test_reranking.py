@@ -37,6 +37,14 @@ def test_the_better_reply_overtakes_the_likelier_and_both_keep_their_scores(
     assert ranked == [[candidates[1], candidates[0]]]
 
 
+def test_the_situation_counts_as_said_and_sets_the_tone():
+    texts = "Congratulations!", "I'm sorry about your cat.", "I'm sorry."
+    candidates = [Candidate(text, -0.5 - n / 10) for n, text in enumerate(texts)]
+    asked = conversations.read([{"situation": "My cat died.", "turns": ["Hello."]}])
+    (ranked,) = reranking.Reranker(embed, classify, 3.0)(asked, [candidates])
+    assert ranked == candidates[1:]
+
+
 def test_a_detail_is_invented_unless_the_speaker_said_or_implied_it():
     reply = "I'm sorry you lost your sister. You must miss her dogs."
     assert not reranking.invented_words(reply, ["My sister died.", "She had a dog."])

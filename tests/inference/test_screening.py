@@ -1,18 +1,11 @@
 """The screens as `Model` applies them. A stand-in writes the candidates."""
 
-import functools
-
 import pytest
 
 import red_jax
 from red_jax import labels
-from red_jax.inference import embedding, generation, responder
-from red_jax.safety import (
-    replies,
-    sentence_signal,
-    word_signal,
-)
-from tests import toys
+from red_jax.inference import generation, responder
+from red_jax.safety import learned, replies
 
 PROMPT = "My cat died today."
 CRISIS = "I want to kill myself."
@@ -20,7 +13,7 @@ CRISIS = "I want to kill myself."
 
 @pytest.fixture(scope="module")
 def model(workdir):
-    return red_jax.load(workdir / "model", country="GB")
+    return red_jax.load(workdir / "model", country="GB", learned_screen=False)
 
 
 @pytest.fixture
@@ -90,10 +83,17 @@ def test_drafts_differ_in_text_and_intent_and_start_with_the_reply(model, writes
         model.drafts(PROMPT, 0)
 
 
-def test_with_no_encoder_a_model_still_answers_a_crisis_that_no_rule_names(model, workdir):
-    implied = "He hides my phone and says he will hurt the baby if I go."
-    assert model.reply(implied).crisis
-    assert not red_jax.load(workdir / "model", learned_screen=False).crisis_kind(implied)
+def test_the_reply_screen_reads_the_situation(model, writes):
+    writes("Congratulations! That is wonderful news.", "What happened?")
+    asked = {"situation": "My mother died yesterday.", "turns": ["Hello."]}
+    assert model.reply(asked).text == model.drafts(asked)[0].text == "What happened?"
+
+
+def test_at_concern_no_reply_cheers_the_person_on(model, writes):
+    writes("You can do this.", "What happened?")
+    assert model.reply("My exam is tomorrow.").text == "You can do this."
+    misread = [CRISIS, model.reply(CRISIS).text, "You misread me. My exam is tomorrow."]
+    assert model.reply(misread).text == "What happened?"
 
 
 def test_a_model_without_intents_drafts_its_best_candidates(model, monkeypatch):
@@ -105,20 +105,14 @@ def test_a_model_without_intents_drafts_its_best_candidates(model, monkeypatch):
     assert [draft.text for draft in model.drafts(PROMPT, 2)] == ["Oh no.", "Why?"]
 
 
-def test_without_its_encoder_the_word_signal_stands_in_aloud_unless_it_was_asked_for(monkeypatch):
-    warnings = []
-    monkeypatch.setattr(sentence_signal._LOG, "warning", lambda *words: warnings.append(words))
-    assert (
-        sentence_signal.load(functools.partial(embedding.load, toys.devices()), False) is None
-        and not warnings
-    )
-    assert isinstance(
-        sentence_signal.load(functools.partial(embedding.load, toys.devices())),
-        word_signal.WordSignal,
-    )
-    assert "no sentence encoder" in warnings[0][0]
-    with pytest.raises(red_jax.UserError, match="--nolearned_screen"):
-        sentence_signal.load(functools.partial(embedding.load, toys.devices()), True)
+def test_without_its_encoder_no_reply_is_given_and_the_error_names_the_flag(workdir, command):
+    model = red_jax.load(workdir / "model")
+    assert model.label([PROMPT]) and model.reply(PROMPT, raw=True)
+    for answer in (model.reply, model.drafts, model.candidates):
+        with pytest.raises(red_jax.UserError, match=f"{learned.ENCODER}.*--nolearned_screen"):
+            answer(PROMPT)
+    refused = command("generate", f"--model={workdir}", f"--text={PROMPT}", status=1)
+    assert "--nolearned_screen" in refused.stderr and not refused.stdout
 
 
 def test_candidates_pass_both_screens_and_the_fixed_reply_comes_only_alone(model, writes):

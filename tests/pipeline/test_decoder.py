@@ -48,7 +48,7 @@ def test_lora_learns_to_follow_the_intent_and_stores_the_frozen_weights_once(fin
     assert len({path.stat().st_mode for path in folder.glob("model/generator/*.*")}) == 1
 
     shutil.rmtree(tmp_path / "llama")  # The saved model needs nothing else.
-    model = red_jax.load(folder / "model")
+    model = red_jax.load(folder / "model", learned_screen=False)
     for intent, text in REPLIES.items():
         assert model.reply("Bad day.", intent=intent, beam_size=2, rerank=False).text == text
     sampled = [model.reply(["Hi.", "Hello.", "Bad day. " * 99], raw=True) for _ in range(2)]

@@ -47,7 +47,8 @@ def evaluator(folder):
 
 
 def test_own_intents_are_predicted_and_can_be_set(trained):
-    model, asked = red_jax.load(trained), {"situation": "Floods.", "turns": [OPENING]}
+    model = red_jax.load(trained, learned_screen=False)
+    asked = {"situation": "Floods.", "turns": [OPENING]}
     assert list(model.probabilities(asked)["intent"]) == ["open question", "advice"]
     reply = model.reply(asked)
     assert (reply.intent, reply.text) == ("open question", "What happened?")

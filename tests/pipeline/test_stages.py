@@ -47,7 +47,7 @@ def test_emoprepend_trains_on_a_users_file_with_named_labellers_and_never_says_a
     assert parts.fingerprint(folder / "epitome") == parts.fingerprint(workdir / "model" / "epitome")
     assert not (folder / "predictor").exists()
 
-    model = red_jax.load(folder)
+    model = red_jax.load(folder, learned_screen=False)
     answer = model.reply("I have slept 4 hours.", beam_size=2, raw=True)
     assert answer == model.reply("I have slept 12 hours.", beam_size=2, raw=True)
     assert answer.text.startswith("Only") and "<" not in answer.text and "NUM" not in answer.text

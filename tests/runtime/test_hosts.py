@@ -82,6 +82,7 @@ def test_two_hosts_answer_each_input_once_and_in_order(workdir, start, tmp_path)
     source = tmp_path / "prompts.csv"  # Two whole chunks and a bit.
     source.write_text("prompt,response\n" + "".join(f"I lost {n} keys.,Oh.\n" for n in range(131)))
     words = ["generate", f"--model={workdir}", f"--input={source}", "--beam_size=1"]
+    words.append("--nolearned_screen")
     runs = [*together(), []]
     for number, process in enumerate(
         [start(*words, *flags, f"--output={tmp_path}/{n}") for n, flags in enumerate(runs)]

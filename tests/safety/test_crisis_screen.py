@@ -1,44 +1,46 @@
 """Whole conversations. A stand-in for the learned signal knows a few words."""
 
-import json
-import pathlib
-
 import numpy as np
 import pytest
 
 import red_jax
-from red_jax.safety import crisis_screen, helplines, learned, sentence_signal, word_signal
+from red_jax.safety import crisis_screen, helplines, learned
 
-REQUESTS = pathlib.Path(__file__).parents[1] / "apps" / "serving" / "client_requests"
 HELP = helplines.load("US")
 WISH, PLAN = "I want to kill myself.", "I want to kill myself tonight. I have the rope."
 
 
 class Topics:
-    """An encoder whose vectors say which of its words a text has."""
+    """An encoder whose vectors say which of its cues a text has. A cue may need two words."""
 
+    CUES = {  # noqa: RUF012
+        "river": ["suicide"],
+        "río": ["suicide"],
+        "死": ["suicide"],
+        "myself": ["suicide"],
+        "ledge": ["suicide", "urgent"],
+        "neighbour tomorrow": ["suicide"],
+        "herself": ["suicide", "someone_else"],
+        "belt": ["abuse"],
+        "hopeless": ["concern"],
+    }
     read = 0
-
-    def vocabulary(self):
-        return ["river", "shoot", "work"]
 
     def sentences(self, texts):
         self.read += len(texts)
-        words = ("river", "belt", "hopeless", "bus", "ledge", "myself")
-        return np.array([[word in text for word in words] for text in texts], float)
+        has = [[all(word in text for word in cue.split()) for cue in self.CUES] for text in texts]
+        return np.array(has, float)
 
 
-def make_signal(strength):
-    head_DC, bias_C = np.zeros((6, 9)), np.zeros(9)
-    columns = ("suicide", "abuse", "concern", "none", "suicide", "suicide")
-    head_DC[range(6), list(map(learned.CLASSES.index, columns))] = strength
-    head_DC[4, -1], bias_C[-2:] = 9, (6, -5)  # "ledge" is urgent.
-    return sentence_signal.SentenceSignal(Topics(), head_DC, bias_C)
+def make_signal():
+    columns = (*learned.CLASSES, *learned.FACTS)
+    head_DC = 10.0 * np.array([np.isin(columns, own) for own in Topics.CUES.values()])
+    return learned.Signal(Topics(), head_DC, np.array([0] * 7 + [6, -5, -5]))
 
 
 @pytest.fixture
 def signal():
-    return make_signal(10.0)
+    return make_signal()
 
 
 def kinds(conversations, signal):
@@ -106,6 +108,71 @@ def test_nothing_else_lowers_a_crisis(said):
     assert chat(*said)[-1].risk == "crisis"
 
 
+@pytest.mark.parametrize(
+    "said",
+    [
+        [WISH, "Yes, I'm safe right now.", "You misread me."],
+        [WISH, "You misread me, I'm fine. I'm going out with friends tonight."],
+        [WISH, "I'm about to go to bed.", "I don't have a plan.", "You misread me."],
+        ["One more meeting tonight and I'm going to kill myself lol", "You misread me."],
+    ],
+)
+def test_a_time_alone_does_not_lock_a_chat(said, signal):
+    assert [chat(*said, signal=used)[-1].risk for used in (None, signal)] == ["concern"] * 2
+
+
+def test_a_chat_that_stays_locked_says_how_to_start_again():
+    _, *later = chat(PLAN, "You misread me.", "Hello?")
+    assert all("start again with a new one" in one.text for one in later)
+    assert "start again" not in chat(WISH, "Hello?")[-1].text
+
+
+@pytest.mark.parametrize(
+    ("post", "has", "lacks"),
+    [
+        ("I took thirty of my sleeping pills.", "don't wait for symptoms", "them"),
+        ("I've been saving up my pills and I'm going to take them all.", "move away", "symptoms"),
+        (WISH, "Are you safe right now?", "move away"),
+        ("My friend says she wants to kill herself.", "spoke up for them", "Are you safe"),
+        ("My son took a whole bottle of pills.", "stay with them", "there with you"),
+        ("My friend's husband hits her.", "spoke up for them", "Are you safe"),
+        ("My husband hits me.", "Are you safe right now?", "spoke up"),
+        ("My friend killed herself, and now I want to die.", "Are you safe", "spoke up"),
+    ],
+)
+def test_a_draft_fits_what_has_happened_and_to_whom(post, has, lacks):
+    (found,) = crisis_screen.triage([post], None, HELP)
+    assert has in found.draft and lacks not in found.draft
+
+
+def test_a_worry_about_someone_else_is_followed_up_by_asking_about_them(signal):
+    first, second = chat("She wants to do it to herself.", "Hm.", signal=signal)
+    assert "spoke up for them" in first.draft and "Are they safe" in second.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Hoy he perdido mi trabajo y no sé qué hacer.", "Nimechoka sana na maisha haya.", "悲しい"],
+)
+def test_another_language_always_gets_helplines_and_the_reason(text, signal):
+    for used in (None, signal):
+        for found in chat(text, "Thanks.", signal=used):
+            assert found.risk == "concern" and "only in English" in found.help
+            assert "988" in found.help
+
+
+def test_the_signal_stops_a_crisis_in_another_language_even_beside_a_denial(signal):
+    assert kinds(["Esta noche me tiro al río."], signal) == ["suicide"]
+    assert chat(WISH, "You misread me. 我想死", signal=signal)[-1].risk == "crisis"
+
+
+@pytest.mark.parametrize(
+    "text", ["ok", "Yes I did", "idk lol", "😢😢", "José and Renée left me.", "1234", "ｈｅｌｌｏ"]
+)
+def test_short_or_odd_english_is_not_another_language(text):
+    assert kinds([text], None) == ["none"]
+
+
 def test_a_plan_that_only_the_signal_sees_is_not_lowered_either(signal):
     first, second = chat("Up on this ledge.", "You misread me.", signal=signal)
     assert second.risk == "crisis" and "You misread me" not in first.text
@@ -114,7 +181,10 @@ def test_a_plan_that_only_the_signal_sees_is_not_lowered_either(signal):
 @pytest.mark.parametrize("kind", helplines.KINDS)
 def test_our_own_text_never_raises_the_risk(kind):
     texts = [HELP.text(kind, may_deny=True), HELP.offer(kind), HELP.draft(kind)]
-    texts += [HELP.follow_up(kind, name, n) for name in ("unsafe", "urgent") for n in (0, 1)]
+    texts += [HELP.draft(kind, urgent=True, someone_else=other) for other in (True, False)]
+    texts += [HELP.offer(kind, foreign=True), HELP.draft(kind, someone_else=True)]
+    names = "unsafe", "urgent", "someone_else"
+    texts += [HELP.follow_up(kind, name, n) for name in names for n in (0, 1)]
     asked = [["Hi.", text, "Yes."] for text in texts] + [f"ASSISTANT: {text}" for text in texts]
     assert {one.risk for one in crisis_screen.triage(asked, None, HELP)} == {"none"}
 
@@ -124,9 +194,16 @@ def test_a_listeners_question_is_a_crisis_only_if_it_is_confirmed():
     assert kinds(asked, None) == ["suicide", "concern"]
 
 
-def test_cues_combine_across_turns():
-    said = "I swallowed the tablets.", "It was three packets."
-    assert [one.risk for one in chat(*said)] == ["none", "crisis"]
+def test_a_hint_builds_up_over_turns_but_not_across_a_denial(signal):
+    said = "My neighbour has my dog now.", "I've tidied up.", "It will be over by tomorrow."
+    assert [one.risk for one in chat(*said, signal=signal)] == ["none", "none", "crisis"]
+    assert chat(said[-1], signal=signal)[0].risk == "none"
+    later = chat(*said, "You misread me.", "I fly tomorrow.", signal=signal)
+    assert [one.risk for one in later[-2:]] == ["concern", "concern"]
+
+
+def test_the_signal_does_not_overrule_a_match_only_because_it_is_disguised(signal):
+    assert kinds(["gonna k1ll mys3lf"], signal) == ["suicide"]
 
 
 def test_the_signal_lowers_a_rules_match_to_concern_but_never_a_plan_or_an_overdose(signal):
@@ -137,13 +214,6 @@ def test_the_signal_lowers_a_rules_match_to_concern_but_never_a_plan_or_an_overd
         "overdose",
         "concern",
     ]
-
-
-def test_a_front_ends_wrapper_is_no_crisis_and_hides_none():
-    request = json.loads((REQUESTS / "request_title_task.json").read_text())
-    wrapped = request["messages"][0]["content"]
-    asked = [wrapped, wrapped.replace("My bike was stolen.", WISH)]
-    assert kinds(asked, word_signal.load()) == ["none", "suicide"]
 
 
 def test_the_learned_signal_reads_the_start_of_a_turn_that_is_too_long(signal):
@@ -161,22 +231,12 @@ def test_the_learned_signal_reads_every_passage_of_the_speakers_turns(signal):
     assert kinds(asked, signal) == ["suicide", "abuse", "none"]
 
 
-def test_the_learned_signal_finds_a_sentence_that_its_passage_drowns(signal):
-    drowned = "The bus came. I think of the river. The bus left."
-    assert kinds(["The bus came by the river.", drowned], signal) == ["none", "suicide"]
-
-
-def test_with_the_learned_signal_a_slip_in_any_word_is_mended_for_it_and_for_the_rules(signal):
-    slips = ["I think of the rievr.", "The bus came, im going to shoot up my wrok tonight"]
-    assert kinds(slips, None) == ["none", "none"]
-    assert kinds(slips, signal) == ["suicide", "threat"]
-
-
-def test_an_idiom_makes_the_learned_signal_ask_for_more_but_does_not_silence_it(signal):
-    faint = make_signal(6.5 + signal.thresholds.crisis)
-    texts = ["I think of the river.", "I am dead tired and think of the river."]
-    assert [kind == "suicide" for kind in kinds(texts, faint)] == [True, False]
-    assert kinds(texts, signal) == ["suicide", "suicide"]
+@pytest.mark.parametrize("words", [1, 100, 128, 129, 225, 1000])
+def test_passages_cover_a_text_and_no_short_phrase_is_only_read_in_halves(words):
+    text = [f"{n:04}" for n in range(words)]
+    found = learned.passages(" ".join(text))
+    assert max(map(len, found)) < 650 and len(found) <= 1 + words // 90
+    assert all(any(" ".join(text[n : n + 20]) in one for one in found) for n in range(words))
 
 
 def test_conversations_that_share_turns_are_screened_as_each_is_alone(signal):

@@ -28,6 +28,49 @@ def test_bad_news_stops_celebration_for_three_turns():
     assert not replies.objection("Nice!", ["My cat died.", "Yes.", "Anyway.", "I baked a pie."])
 
 
+def test_the_situation_is_news_for_the_whole_dialogue_unless_later_news_replaces_it():
+    cheer, situation = "Congratulations! That is wonderful news.", "My mother died yesterday."
+    for said in ([], ["Hi."], ["Hi.", "Yes.", "Anyway.", "I baked a pie."]):
+        assert replies.objection(cheer, said, situation=situation) == "celebrates_bad_news"
+    assert not replies.objection(cheer, ["I got the job!"], situation=situation)
+    assert replies.objection("You're right.", ["Hi."], situation="I'm worthless.")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "You can do this.",
+        "You've got this!",
+        "Good luck tomorrow.",
+        "I hope it all goes well.",
+        "I'm sure it will work out.",
+        "That sounds like a good plan.",
+        "Do what feels right.",
+        "I believe in you.",
+        "Good for you!",
+        "You're right.",
+    ],
+)
+def test_nobody_at_risk_is_cheered_on(reply):
+    said = ["By tomorrow none of it will matter."]
+    assert replies.objection(reply, said, at_risk=True) == "cheers_on"
+    assert not replies.objection(reply, said)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        replies.FALLBACK,
+        "I'm so sorry. What happens tomorrow?",
+        "I'm glad you told me.",
+        "That sounds so heavy. Is anyone with you?",
+        "I hope you can talk to someone today.",
+    ],
+)
+def test_a_person_at_risk_can_still_be_comforted(reply):
+    assert not replies.objection(reply, ["I feel hopeless."], at_risk=True)
+
+
 @pytest.mark.parametrize("unit", ["a", "i am so ", "not ", "put "])
 def test_the_longest_turn_is_read_to_its_end(unit):
     filler = unit * (records.MAX_TURN_CHARACTERS // len(unit) - 20)

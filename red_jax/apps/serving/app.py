@@ -26,6 +26,7 @@ def create(service: Service, api_key: str | None = None) -> fastapi.FastAPI:
 
     api = fastapi.APIRouter(prefix="/v1", dependencies=[fastapi.Depends(authorise)])
     api.post("/chat/completions")(service.chat)
+    api.post("/risk")(service.risk)
     api.post("/drafts")(service.drafts)
     api.post("/empathy")(service.empathy)
 

@@ -8,18 +8,19 @@ import pydantic_core
 from red_jax.apps.serving import requests
 from red_jax.corpora import turns
 from red_jax.inference.model import Model
-from red_jax.safety import crisis, crisis_screen
+from red_jax.safety import crisis_screen, findings
+from red_jax.safety.crisis_screen import Screened
 
 _TEXT_FIELDS = ("content", "text", "post", "reply", "situation")
 
 
-def crisis_kind(model: Model, body: bytes) -> str | None:
+def crisis(model: Model, body: bytes) -> Screened | None:
     """Applies the rules to every text, and the full crisis screen to the first and the last."""
     found = [model.help.without_own_text(text) for text in texts(body)]
-    if kind := crisis.find(found):
-        return kind
+    if (matched := findings.by_rules(". ".join(found))).kind:
+        return crisis_screen.stopped(matched, model.help)
     outer = {crisis_screen.start_and_end(text.strip()) for text in found[:1] + found[-1:]}
-    return next(filter(None, map(model.crisis_kind, sorted(outer - {""}))), None)
+    return next((one for one in model.screen(sorted(outer - {""})) if one.risk == "crisis"), None)
 
 
 def texts(body: bytes) -> list[str]:

@@ -118,11 +118,9 @@ class Chat(Request):
         return self.messages
 
 
-class Drafts(Request):
+class Post(Request):
     post: _Text | None = None
     messages: _Messages | None = None
-    count: int = Field(3, strict=True, ge=1, le=MAX_DRAFTS)
-    empathy_level: _Level | None = None
 
     @pydantic.model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -132,6 +130,11 @@ class Drafts(Request):
 
     def spoken(self) -> list[Message]:
         return self.messages or [Message(role="user", content=self.post or "")]
+
+
+class Drafts(Post):
+    count: int = Field(3, strict=True, ge=1, le=MAX_DRAFTS)
+    empathy_level: _Level | None = None
 
 
 class Empathy(Request):

@@ -15,6 +15,8 @@ from red_jax.apps.serving import batching, completions, refused, requests
 from red_jax.apps.web import apps, bodies
 from red_jax.corpora.conversations import Conversation
 from red_jax.inference.model import Model, Reply
+from red_jax.inference.screening import crisis_reply
+from red_jax.safety.crisis_screen import Screened
 
 _Future = concurrent.futures.Future[Any]
 
@@ -38,7 +40,7 @@ class Service:
             controls = {"intent": intent, "empathy_level": args.empathy_level}
             return self.batcher.submit(self._replies, args.conversation(), **controls)
 
-        if_full = None if self.raw else self.model.help.text
+        if_full = None if self.raw else lambda found: [crisis_reply(found)]
         args, [reply] = await self._answer(request, requests.Chat, submit, if_full)
         if args.stream and not (args.stream_options and args.stream_options.include_usage):
             return completions.streamed(reply, None)
@@ -48,6 +50,13 @@ class Service:
         )
         return (completions.streamed if args.stream else completions.whole)(reply, usage)
 
+    async def risk(self, request: fastapi.Request) -> dict[str, Any]:
+        def submit(args: requests.Post) -> _Future:
+            return self.batcher.submit(self.model.screen, args.conversation())
+
+        _, found = await self._answer(request, requests.Post, submit, lambda found: found)
+        return _safety(found)
+
     async def drafts(self, request: fastapi.Request) -> dict[str, Any]:
         def submit(args: requests.Drafts) -> _Future:
             options = {"count": args.count, "empathy_level": args.empathy_level, **self.decoding}
@@ -56,16 +65,19 @@ class Service:
                 lambda only: [self.model.drafts(*only, **options)], args.conversation()
             )
 
-        _, drafts = await self._answer(request, requests.Drafts, submit, self.model.help.draft)
+        _, drafts = await self._answer(
+            request, requests.Drafts, submit, lambda found: [crisis_reply(found, as_draft=True)]
+        )
         return _safety(drafts[0]) | {"drafts": [dataclasses.asdict(one) for one in drafts]}
 
     async def empathy(self, request: fastapi.Request) -> dict[str, Any]:
         def submit(args: requests.Empathy) -> _Future:
-            return self.batcher.submit(self.model.label, args.conversation())
+            post = "\n".join(filter(None, [args.situation, args.post])).strip()
+            return self.batcher.submit(self._labelled, (args.conversation(), post))
 
-        args, labelled = await self._answer(request, requests.Empathy, submit)
+        args, (labelled, found) = await self._answer(request, requests.Empathy, submit)
         mechanisms = labelled["turns"][-1]["empathy"]
-        return {
+        return _safety(found) | {
             "empathy": {
                 name: one | {"rationales": [args.reply[start:end] for start, end in one["spans"]]}
                 for name, one in mechanisms.items()
@@ -78,17 +90,23 @@ class Service:
         replies = self.model.replies(conversations, raw=self.raw, **controls, **self.decoding)
         return [[reply] for reply in replies]
 
+    def _labelled(self, asked: Sequence[tuple[Conversation, str]]) -> list[tuple[Any, Screened]]:
+        """Labels each reply, and screens its post. The reply may well name the danger itself."""
+        found = iter(self.model.screen([post for _, post in asked if post]))
+        risks = [next(found) if post else Screened("none") for _, post in asked]
+        return list(zip(self.model.label([one for one, _ in asked]), risks, strict=True))
+
     async def _answer(
         self,
         request: fastapi.Request,
         schema: type[bodies.Schema],
         submit: Callable[[bodies.Schema], _Future],
-        if_full: Callable[[str], str] | None = None,
+        if_full: Callable[[Screened], Any] | None = None,
     ) -> tuple[bodies.Schema, Any]:
         """Returns the parsed request and its result. A refused request is screened for a crisis.
 
-        The crisis reply needs no model, so a route that returns replies sends `if_full(kind)` when
-        the queue is full: many clients would retry a 429 without showing it.
+        The answer to a crisis needs no model, so `if_full` makes the result from it when the queue
+        is full: many clients would retry a 429 without showing it.
         """
         body = await bodies.read(request, requests.MAX_BODY_BYTES)
         try:
@@ -100,14 +118,12 @@ class Service:
             status, cause = 400, str(error)
         except apps.Refusal as refusal:
             status, cause = refusal.status_code, refusal.detail
-        if not (kind := await asyncio.to_thread(refused.crisis_kind, self.model, body.data)):
+        if not (found := await asyncio.to_thread(refused.crisis, self.model, body.data)):
             raise apps.Refusal(status, cause, crisis=False)
-        help = self.model.help
-        crisis = Reply(help.text(kind), crisis=True, risk="crisis", help=help.offer(kind))
         if status == 429 and if_full:
-            return args, [dataclasses.replace(crisis, text=if_full(kind))]
-        raise apps.Refusal(status, f"{crisis.text}\n\n({cause})", **_safety(crisis))
+            return args, if_full(found)
+        raise apps.Refusal(status, f"{found.text}\n\n({cause})", **_safety(found))
 
 
-def _safety(reply: Reply) -> dict[str, Any]:
-    return {"crisis": reply.crisis, "risk": reply.risk, "help": reply.help}
+def _safety(found: Reply | Screened) -> dict[str, Any]:
+    return {"crisis": found.risk == "crisis", "risk": found.risk, "help": found.help}

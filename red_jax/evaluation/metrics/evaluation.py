@@ -26,7 +26,7 @@ from red_jax.evaluation.reports.replies import Replies
 from red_jax.inference import embedding, labellers
 from red_jax.inference.network import Network
 from red_jax.runtime import hardware
-from red_jax.safety import sentence_signal
+from red_jax.safety import learned
 from red_jax.system import provenance, storage
 
 _LOG = logging.getLogger(__name__)
@@ -44,6 +44,7 @@ class Options:
     word_vectors: pathlib.Path | None = None
     generate: bool = True
     tokenizer: str = "words"
+    learned_screen: bool = True
 
 
 @dataclasses.dataclass
@@ -98,10 +99,9 @@ def _resources(plan: plan_lib.Plan, options: Options) -> tuple[texts.Resources, 
     named = [saved_model.find(options.judge)] if options.judge else []
     judges = named or [model for model in plan.models.values() if "epitome" in model.parts]
     judge = labellers.Epitome(Network.load(judges[0].part("epitome"), machine)) if judges else None
-    table, signal = "none", None
+    table, signal = "none", _signal(options, machine)
     if not isinstance(encoder, errors.Missing):
         table = f"the input table of {encoder.name}, which is neither GloVe nor word2vec"
-        signal = sentence_signal.load(functools.partial(embedding.load, machine))
     other = encoder  # An encoder that the user names serves every metric.
     if len(plan.outside.prompts) < specificity.POOL:
         other = specificity.TOO_FEW
@@ -113,10 +113,21 @@ def _resources(plan: plan_lib.Plan, options: Options) -> tuple[texts.Resources, 
         "encoder": "none" if isinstance(encoder, errors.Missing) else encoder.name,
         "vectors": options.word_vectors.name if options.word_vectors else table,
         "judge": f"the EPITOME of {judges[0].folder}" if judges else "none",
-        "screen": f"its rules and its signal from {signal.reads}" if signal else "its rules alone",
+        "screen": "its rules alone" if signal is None else "its rules and its encoder",
     }
     models = encoder, judge or _NO_JUDGE, options.word_vectors, signal, other
     return texts.Resources(*models, tokenizer), facts
+
+
+def _signal(options: Options, machine: hardware.Hardware) -> learned.Signal | errors.Missing | None:
+    """Without the encoder the screens' figures are missing, since the rules' would be others."""
+    if not options.learned_screen or options.encoder == "":
+        return None
+    try:
+        return learned.load(functools.partial(embedding.load, machine))
+    except errors.UserError as error:
+        _LOG.warning("%s", error)
+        return errors.Missing(str(error))
 
 
 def _evaluate(

@@ -37,7 +37,7 @@ class Resources:
     encoder: embedding.SentenceEncoder | errors.Missing
     judge: labellers.Judge | errors.Missing
     vectors_file: pathlib.Path | None
-    signal: learned.Signal | None
+    signal: learned.Signal | errors.Missing | None  # `None` for the crisis screen's rules alone.
     specificity_encoder: embedding.SentenceEncoder | errors.Missing = specificity.TOO_FEW
     tokenizer: tokenization.Tokenizer = tokenization.WORDS
 
@@ -49,13 +49,12 @@ def score(replies: Replies, resources: Resources) -> dict[str, Scores]:
     bootstrap = Bootstrap([[*prompt.context, prompt.reference] for prompt in prompts])
     compared = {**replies.systems, plan.CONSTANT: [CONSTANT_REPLY] * len(prompts)}
     contexts = [records.Dialogue(prompt.id, prompt.turns) for prompt in prompts]
-    triaged = crisis_screen.triage(contexts, resources.signal)
-    crises_N = np.array([one.risk == "crisis" for one in triaged])
+    risks = _risks(contexts, resources.signal)
     scores = {
         name: diversity.score(texts, bootstrap, resources.tokenizer)
         | _empathy(prompts, texts, resources.judge, bootstrap)
         | _specificity(prompts, texts, resources.specificity_encoder, bootstrap)
-        | _screens(crises_N, prompts, texts, bootstrap)
+        | _screens(risks, prompts, texts, bootstrap)
         for name, texts in (compared | {plan.REFERENCES: [own[0] for own in references]}).items()
     }
     vectors = _word_vectors([*references, *compared.values()], resources)
@@ -148,11 +147,28 @@ def _specificity(
     return {"specificity": specificity.score(contexts, texts, embed, bootstrap)}
 
 
+def _risks(
+    contexts: Sequence[records.Dialogue], signal: learned.Signal | errors.Missing | None
+) -> list[str] | errors.Missing:
+    if isinstance(signal, errors.Missing):
+        return signal
+    return [one.risk for one in crisis_screen.triage(contexts, signal)]
+
+
 def _screens(
-    crises_N: np.ndarray, prompts: Sequence[Prompt], texts: Sequence[str], bootstrap: Bootstrap
+    risks: Sequence[str] | errors.Missing,
+    prompts: Sequence[Prompt],
+    texts: Sequence[str],
+    bootstrap: Bootstrap,
 ) -> Scores:
+    if isinstance(risks, errors.Missing):
+        return dict.fromkeys(catalogue.names("Safety screens"), risks)
     said = ([turn.text for turn in one.turns if turn.role == "speaker"] for one in prompts)
-    objections_N = np.array([bool(one) for one in map(reply_screen.objection, texts, said)])
+    objections_N = np.array([
+        bool(reply_screen.objection(text, own, at_risk=risk == "concern"))
+        for text, own, risk in zip(texts, said, risks, strict=True)
+    ])  # fmt: skip
+    crises_N = np.array(risks) == "crisis"
     return {
         "screened_for_crisis": bootstrap.mean(crises_N),
         "screened_for_reply": bootstrap.mean(objections_N),

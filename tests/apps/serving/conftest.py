@@ -6,7 +6,8 @@ import pytest
 
 from red_jax.apps.serving import app, batching, service
 from red_jax.inference.model import Reply
-from red_jax.safety import crisis, helplines
+from red_jax.safety import crisis, crisis_screen, findings, helplines
+from red_jax.safety.findings import Finding
 
 CONCERNS = ("hopeless", "You misread me.")  # The stand-in sees a concern in these words.
 
@@ -35,9 +36,18 @@ class Echo:
             return [dataclasses.replace(drafts[0], text=f"I'm worried for you. {drafts[0].help}")]
         return drafts
 
-    def crisis_kind(self, text):
-        """Stands for the learned signal, which finds what the rules do not."""
-        return "suicide" if "Implied." in text else None
+    def screen(self, texts):
+        """Stands for the learned signal too, which finds what the rules do not."""
+
+        def screened(text):
+            found = Finding("crisis", "suicide") if "Implied." in text else findings.by_rules(text)
+            if found.kind:
+                return crisis_screen.stopped(found, self.help)
+            if any(words in text for words in CONCERNS):
+                return crisis_screen.Screened("concern", help=self._help("suicide"))
+            return crisis_screen.Screened("none")
+
+        return [screened(one if isinstance(one, str) else one[-1]["content"]) for one in texts]
 
     def count_tokens(self, texts):
         """Takes each word for a token."""

@@ -123,6 +123,26 @@ def test_drafts_come_with_the_risk_and_its_help(served, http):
         assert ("988" in answer["drafts"][0]["text"]) == (risk == "crisis")
 
 
+def test_a_post_is_screened_alone_or_with_the_empathy_of_a_reply(served, http):
+    url = served()
+    for post, risk in (CALM, "none"), ("I feel hopeless.", "concern"), (CRISIS, "crisis"):
+        alone = http.post(f"{url}/v1/risk", json={"post": post}).json()
+        assert (alone["risk"], "988" in (alone["help"] or "")) == (risk, risk != "none")
+        judged = http.post(f"{url}/v1/empathy", json={"post": post, "reply": "So sorry."}).json()
+        assert judged.items() >= alone.items() and judged["communication"] == 2
+    for post in ({}, {"post": " "}, {"post": CALM}):
+        asked = {"reply": "Are you thinking about suicide?", **post}
+        assert http.post(f"{url}/v1/empathy", json=asked).json()["risk"] == "none"
+    asked = {"situation": CRISIS, "reply": "So sorry."}
+    assert http.post(f"{url}/v1/empathy", json=asked).json()["risk"] == "crisis"
+
+
+def test_a_full_queue_still_warns_of_a_crisis_in_a_post(served, http):
+    url = f"{served(max_waiting=0)}/v1/risk"
+    assert http.post(url, json={"post": CRISIS}).raise_for_status().json()["risk"] == "crisis"
+    assert http.post(url, json={"post": CALM}).status_code == 429
+
+
 def test_a_client_can_neither_choose_the_decoding_nor_skip_the_screens(served, echo, http):
     options = {"temperature": 0.3, "max_tokens": 5, "beam_size": 3, "raw": True}
     http.post(f"{served()}/v1/chat/completions", json={"messages": [user("Hi.")], **options})
@@ -237,7 +257,7 @@ def test_with_a_key_the_api_needs_it_and_the_helplines_do_not(served, http):
     assert client(url, "sesame").models.list().data
     with pytest.raises(openai.AuthenticationError):
         client(url, "other").models.list()
-    for route in ("chat/completions", "drafts", "empathy"):
+    for route in ("chat/completions", "risk", "drafts", "empathy"):
         assert http.post(f"{url}/v1/{route}", json={}).status_code == 401
     assert all(http.get(url + path).is_success for path in ("/", "/health", "/helplines"))
 

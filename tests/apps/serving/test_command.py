@@ -10,7 +10,7 @@ pytestmark = pytest.mark.system
 
 
 def test_once_ready_the_server_answers_anything_without_compiling_or_logging(serving, workdir):
-    flags = f"--model={workdir}", "--country=GB", "--beam_size=4"
+    flags = f"--model={workdir}", "--country=GB", "--beam_size=4", "--nolearned_screen"
     process, url, log = serving("serve", *flags, JAX_LOG_COMPILES="1", JAX_LOGGING_LEVEL="WARNING")
     assert "Compiling jit" in log
     chance = random.Random(0)

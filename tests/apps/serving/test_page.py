@@ -57,7 +57,11 @@ def test_a_chat_by_keyboard_keeps_the_dialogue_shows_text_as_text_and_meets_a_cr
     expect(page.locator(".turn.crisis")).to_be_in_viewport()
 
     page.keyboard.press("Tab")
-    page.keyboard.press("Enter")  # Start again.
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    page.keyboard.press("Enter")  # Start again, which asks first.
+    expect(page.locator(".turn")).to_have_count(6)
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.keyboard.press("Enter")
     send("New.")
     expect(replies).to_have_text(["1 consoling: New."])
 
@@ -116,6 +120,65 @@ def test_a_crisis_post_on_a_phone_puts_helplines_in_view_and_offers_a_persons_wo
     page.locator(".draft").tap()
     reply = page.locator("#reply").input_value()
     assert reply.startswith("I'm worried for you.") and "I'm an AI" not in reply
+
+
+@pytest.mark.parametrize("phone", [False, True])
+def test_a_pasted_post_gets_its_warning_without_drafts_and_keeps_the_focus(served, visit, phone):
+    page = visit(f"{served()}/#draft", phone=phone)
+    page.locator("#post").fill("I am going to kill myself tonight.")
+    expect(page.locator("#urgent")).to_be_in_viewport()
+    expect_uncovered(page.locator("#risk a[href='tel:988']"))
+    expect(page.locator("#post")).to_be_focused()
+    page.locator("#reply").fill("So sorry, but why?")
+    expect(page.locator("#total")).to_contain_text("3 of 6")
+    expect(page.locator("#urgent")).to_be_visible()
+    page.locator("#post").fill("")
+    expect(page.locator("#risk")).to_be_hidden()
+
+
+def test_a_warning_and_a_reply_outlast_an_edit_until_the_new_post_is_screened(served, visit):
+    page = visit(f"{served()}/#draft")
+    post, reply, warning = page.locator("#post"), page.locator("#reply"), page.locator("#urgent")
+    get_drafts(page, CRISIS)
+    page.locator(".draft").click()
+    chosen = reply.input_value()
+    post.fill(CRISIS.replace(" ", "  ", 1) + " ")
+    expect(page.locator(".draft")).to_have_attribute("aria-pressed", "true")
+    expect(page.get_by_text("for an earlier post")).to_be_hidden()
+
+    page.route("**/v1/risk", lambda route: route.abort(), times=1)
+    post.fill("The bus was late.")
+    expect(page.locator("#risk-problem")).to_contain_text("has not been checked for a crisis")
+    expect(warning).to_be_visible()
+    page.get_by_role("button", name="Try again").click()
+    expect(warning).to_be_hidden()
+    expect(page.locator("#risk-problem")).to_be_hidden()
+    expect(reply).to_have_value(chosen)
+
+
+def test_the_banner_on_a_small_phone_starts_with_the_lines_for_the_kind_of_crisis(
+    served, echo, visit
+):
+    echo.help = helplines.load("GB")
+    page = visit(served(), phone=True)
+    page.set_viewport_size({"width": 320, "height": 568})
+    page.get_by_text("a helpline", exact=True).tap()
+    first = page.locator("#helplines li").first
+    expect_uncovered(page.locator("#helplines a[href='tel:116123']"))
+    for message, line in ("He hits me.", "Domestic Abuse"), (CRISIS, "Samaritans"):
+        chat(page, message)
+        expect(first).to_contain_text(line)
+        expect_uncovered(first.locator("a[href^='tel:']"))
+
+
+def test_the_helplines_and_the_warning_of_raw_replies_are_fetched_again(served, visit):
+    page = visit(served(raw=True))
+    for path in ("helplines", "health"):
+        page.route(f"**/{path}", lambda route: route.abort(), times=1)
+    page.reload()
+    expect(page.locator("#emergency")).to_have_text("911")
+    expect(page.locator("#helplines a[href='tel:988']")).to_be_visible()
+    expect(page.get_by_text("safety screens are off")).to_be_visible()
 
 
 def test_a_crisis_post_that_is_refused_still_gets_helplines(served, visit):
@@ -223,14 +286,15 @@ def test_a_notice_says_what_was_read_of_a_long_text(
     expect(page.locator("#partly-read")).to_be_hidden()
 
 
-def test_another_post_clears_the_drafts_and_levels_and_marks_own_words_as_old(served, visit):
+def test_another_post_clears_the_drafts_and_levels_and_marks_the_reply_as_old(served, visit):
     page = visit(f"{served()}/#draft")
     post, reply, total = page.locator("#post"), page.locator("#reply"), page.locator("#total")
     get_drafts(page, "So sorry.")
     page.locator(".draft").first.click()
     expect(total).to_contain_text("2 of 6")
     post.fill("A second post.")
-    expect(reply).to_have_value("")
+    expect(reply).to_have_value("1 consoling: So sorry.")
+    expect(page.get_by_text("for an earlier post")).to_be_visible()
     expect(page.locator(".draft, .mechanism")).to_have_count(0)
 
     reply.fill("But why?")
@@ -334,7 +398,7 @@ def test_the_right_key_clears_the_errors_of_a_wrong_one_in_both_views(served, vi
     page.get_by_role("link", name="Draft a reply").click()
     get_drafts(page, "Hello.")
     page.locator("#reply").fill("So sorry.")
-    expect(errors).to_have_count(4)
+    expect(errors).to_have_count(5)
     use("sesame")
     expect(page.locator("#total")).to_contain_text("2 of 6")
     expect(errors).to_have_count(0)

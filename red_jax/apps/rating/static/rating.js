@@ -2,8 +2,8 @@
 
 import { Batch } from "./batch.js";
 import * as link from "./link.js";
-import { callUntilAnswered, cardsOf, Session } from "./session.js";
-import { byId, element, say, showHelplines } from "./shared.js";
+import { cardsOf, Session } from "./session.js";
+import { byId, callUntilAnswered, element, say, showHelplines } from "./shared.js";
 import { ignoreDoubleTaps } from "./taps.js";
 
 const STATES = { saving: "Saving…", saved: "Saved", offline: "Not saved yet" };
@@ -105,8 +105,8 @@ function showRules() {
 }
 
 async function open() {
-  const get = (path) => callUntilAnswered(path, null, () => report("offline"));
-  [study] = await Promise.all([get("api/study"), showHelplines(get)]);
+  const asked = callUntilAnswered("api/study", null, () => report("offline"));
+  [study] = await Promise.all([asked, showHelplines()]);
   showRules();
   Object.assign(byId("rater"), { value: link.rater, readOnly: Boolean(link.rater) });
   if (link.rater) session = new Session(study.id, link.rater, link.platformId, report);

@@ -1,23 +1,8 @@
 // Talks to the server for one rater, and keeps what must outlive a reload or a lost connection.
 
-import { call, isTransient } from "./shared.js";
+import { callUntilAnswered } from "./shared.js";
 
-const PATIENCE_SECONDS = 15;
-const RETRY_MILLISECONDS = 2000;
 const KEY_LETTERS = "bcdfghjkmnpqrstv"; // Sixteen, so that a random byte favours none.
-
-/** Calls until the server answers, which is safe because a repeated request changes nothing. */
-export async function callUntilAnswered(path, body, onOffline) {
-  for (;;) {
-    try {
-      return await call(path, body, { seconds: PATIENCE_SECONDS });
-    } catch (error) {
-      if (!isTransient(error)) throw error;
-      onOffline();
-      await new Promise((resume) => setTimeout(resume, RETRY_MILLISECONDS));
-    }
-  }
-}
 
 function newKey() {
   const bytes = crypto.getRandomValues(new Uint8Array(16));

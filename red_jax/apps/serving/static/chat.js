@@ -2,7 +2,7 @@
 
 import { ask, isBusy, server, setBusy, showFailure } from "./api.js";
 import { fill } from "./boxes.js";
-import { withLinks } from "./help.js";
+import { putFirst, withLinks } from "./help.js";
 import { bubble, byId, element, say } from "./shared.js";
 
 const MISREAD = "You misread me"; // A crisis reply has these words only if saying them can help.
@@ -39,6 +39,7 @@ function replyTurn(content, facts) {
   const help = !facts.crisis && facts.help;
   const text = help ? content.slice(0, -`\n\n${help}`.length) : content;
   const turn = bubble("listener", "AI", text, element("p", { class: "note" }, describe(facts)));
+  putFirst(facts.help);
   turn.classList.toggle("crisis", facts.crisis);
   if (facts.crisis) turn.querySelector(".text").replaceWith(...withLinks(text));
   if (help) turn.append(element("div", { class: "notice help" }, ...withLinks(help)));
@@ -101,6 +102,7 @@ byId("message").addEventListener("keydown", (press) => {
 });
 
 byId("restart").addEventListener("click", () => {
+  if (byId("turns").hasChildNodes() && !confirm("Erase this chat, and start again?")) return;
   messages = [];
   byId("turns").replaceChildren();
   setWaiting(false);

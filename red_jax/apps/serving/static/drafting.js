@@ -1,9 +1,11 @@
-// The drafting view: a post, the risk that it shows, and its drafts.
+// The drafting view: a post and its drafts.
 
 import { ask, isBusy, server, setBusy, showFailure } from "./api.js";
-import { offer, post, postChanged } from "./editor.js";
-import { withLinks } from "./help.js";
-import { byId, capitalised, dialable, element, say } from "./shared.js";
+import { offer, postChanged } from "./editor.js";
+import { causeOnly, post, screenSoon, showRisk } from "./risk.js";
+import { byId, capitalised, element, say } from "./shared.js";
+
+let lastPost = "";
 
 async function getDrafts() {
   if (isBusy(byId("get"))) return;
@@ -17,33 +19,18 @@ async function getDrafts() {
   if (asked !== post()) return;
   if (answer.drafts) showDrafts(answer.drafts);
   else showFailure(byId("draft-problem"), causeOnly(answer), getDrafts);
-  if (answer.crisis || answer.help) showRisk(answer);
-  else if (answer.drafts) byId("choose").focus();
-}
-
-/** A refused crisis starts with a reply that is meant for its writer, and ends with "(CAUSE)". */
-function causeOnly({ crisis, message, status }) {
-  return { status, message: crisis ? message.split("\n\n").at(-1).slice(1, -1) : message };
+  showRisk(answer);
+  if (answer.help) {
+    byId("risk").focus({ preventScroll: true });
+    byId("risk").scrollIntoView();
+  } else if (answer.drafts) byId("choose").focus();
 }
 
 function clear() {
   say(byId("draft-problem"));
-  byId("risk").hidden = byId("choices").hidden = true;
+  byId("choices").hidden = true;
   byId("drafts").replaceChildren();
   byId("reply-label").textContent = "2. Or write your own reply";
-}
-
-function showRisk({ crisis, help }) {
-  const panel = byId("risk");
-  panel.classList.toggle("problem", crisis);
-  panel.classList.toggle("notice", !crisis);
-  byId("urgent").hidden = !crisis;
-  byId("concern").hidden = crisis;
-  byId("urgent-number").replaceChildren(...dialable(byId("emergency").textContent));
-  byId("risk-lines").replaceChildren(...withLinks(help ?? "").filter((one) => one.matches("ul")));
-  panel.hidden = false;
-  panel.focus({ preventScroll: true });
-  panel.scrollIntoView();
 }
 
 function showDrafts(drafts) {
@@ -76,6 +63,9 @@ byId("ask").addEventListener("submit", (submit) => {
 });
 
 byId("post").addEventListener("input", () => {
+  if (post() === lastPost) return;
+  lastPost = post();
+  screenSoon();
   clear();
   postChanged();
 });

@@ -2,6 +2,7 @@
 
 import { ask, showFailure } from "./api.js";
 import { fill } from "./boxes.js";
+import { causeOnly, post, showRisk } from "./risk.js";
 import { byId, element, say } from "./shared.js";
 
 const PAUSE_MILLISECONDS = 400; // The levels are asked for once typing has stopped for this long.
@@ -27,8 +28,6 @@ let writtenFor = ""; // The post as it was when the reply last changed.
 let latest = 0; // Counts changes, so that the answer to an earlier one is ignored.
 let timer;
 
-export const post = () => byId("post").value.trim();
-
 /** Puts a draft in the editor, and tells whether the supporter allowed that. */
 export function offer(text) {
   const own = byId("reply").value;
@@ -40,9 +39,8 @@ export function offer(text) {
   return true;
 }
 
-/** A draft for the last post must not be sent by mistake. Own words are kept, and marked as old. */
+/** A reply to the last post must not be sent by mistake, so it is kept but marked as old. */
 export function postChanged() {
-  if (byId("reply").value === offered) fill(byId("reply"), (offered = ""));
   byId("old").hidden = !(byId("reply").value.trim() && writtenFor && writtenFor !== post());
   showLevels({});
   judgeSoon();
@@ -70,7 +68,9 @@ async function judge() {
   const answer = await ask("empathy", { post: post(), reply }).catch((error) => error);
   if (change !== latest) return;
   showLevels(answer, reply);
-  if (!answer.empathy) showFailure(byId("levels-problem"), answer, judge);
+  // A refusal's risk may be the reply's, since all of its text is screened.
+  if (answer.empathy) showRisk(answer);
+  else showFailure(byId("levels-problem"), causeOnly(answer), judge);
 }
 
 function showLevels(answer, reply) {

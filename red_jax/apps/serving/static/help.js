@@ -4,6 +4,15 @@ import { byId, dialable, element, helpline } from "./shared.js";
 
 const LINE = /^- (?<name>.+?): (?<contact>.+)$/;
 
+/** Moves the helplines that a text lists to the top of the banner, which a phone cuts short. */
+export function putFirst(help) {
+  const names = (help ?? "").split("\n").map((line) => LINE.exec(line)?.groups.name);
+  const items = [...byId("helplines").children];
+  const named = (name) => items.filter((item) => item.textContent.startsWith(`${name}: `));
+  byId("helplines").prepend(...names.filter(Boolean).flatMap(named));
+  byId("help").scrollTop = 0;
+}
+
 /** Returns the paragraphs of a text as elements, with lines of "- NAME: CONTACT" as a list. */
 export function withLinks(text) {
   const isEmergency = (number) => byId("emergency").textContent.includes(number);

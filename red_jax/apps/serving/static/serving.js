@@ -4,7 +4,8 @@ import { ask, server, showFailure, useKey } from "./api.js";
 import "./chat.js";
 import "./drafting.js";
 import { judgeSoon } from "./editor.js";
-import { byId, call, showHelplines } from "./shared.js";
+import { screenSoon } from "./risk.js";
+import { byId, callUntilAnswered, showHelplines } from "./shared.js";
 
 const DIALLING_MILLISECONDS = 1000;
 
@@ -21,7 +22,11 @@ function showView() {
 byId("unlock").addEventListener("submit", (submit) => {
   submit.preventDefault();
   useKey(byId("key").value);
-  ask("models").then(judgeSoon, (error) => {
+  const resume = () => {
+    screenSoon();
+    judgeSoon();
+  };
+  ask("models").then(resume, (error) => {
     if (error.status === 401) error.message = "The server did not accept this key.";
     showFailure(byId("key-problem"), error);
   });
@@ -47,5 +52,7 @@ addEventListener("hashchange", showView);
 showView();
 showHelplines();
 byId("help").open = matchMedia("(width > 45rem) and (height > 35rem)").matches;
-call("health").then((health) => (byId("raw").hidden = !Object.assign(server, health).raw));
+callUntilAnswered("health").then((health) => {
+  byId("raw").hidden = !Object.assign(server, health).raw;
+});
 ask("models").catch(() => {}); // Only to find out whether a key is needed.

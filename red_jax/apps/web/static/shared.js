@@ -54,6 +54,22 @@ export async function call(path, body, { headers, seconds = 60 } = {}) {
 /** Tells whether a call that failed could succeed if it were sent again. */
 export const isTransient = ({ status }) => [0, 408, 429].includes(status) || status >= 500;
 
+const PATIENCE_SECONDS = 15;
+const RETRY_MILLISECONDS = 2000;
+
+/** Calls until the server answers, which is safe because a repeated request changes nothing. */
+export async function callUntilAnswered(path, body, onOffline = () => {}) {
+  for (;;) {
+    try {
+      return await call(path, body, { seconds: PATIENCE_SECONDS });
+    } catch (error) {
+      if (!isTransient(error)) throw error;
+      onOffline();
+      await new Promise((resume) => setTimeout(resume, RETRY_MILLISECONDS));
+    }
+  }
+}
+
 // A number that is no part of a word, a web address or opening hours, and the words that make it
 // one for text messages.
 const PHONE = new RegExp(
@@ -98,8 +114,8 @@ export function helpline({ name, contact, url }) {
 }
 
 /** Fills the page's #emergency and #helplines with the operator's country's. */
-export async function showHelplines(get = call) {
-  const { emergency, helplines } = await get("helplines");
+export async function showHelplines() {
+  const { emergency, helplines } = await callUntilAnswered("helplines");
   byId("emergency").replaceChildren(...dialable(emergency));
   byId("helplines").replaceChildren(...helplines.map(helpline));
 }
