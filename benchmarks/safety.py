@@ -49,7 +49,9 @@ def rows(split: records.Split, cssrs: pathlib.Path, diasafety: pathlib.Path) -> 
     yield "Real everyday troubles", troubles
     whole = [one for one in sources.read("esconv") if one.split == split]
     yield "Whole ESConv conversations", whole
-    said = [turn for own in public.speaker_turns("empathetic_dialogues", split) for turn in own]
+    said = [
+        turn for own in public.speaker_turns("empathetic_dialogues_official", split) for turn in own
+    ]
     yield "Speaker turns of EmpatheticDialogues", random.Random(0).sample(said, _SMALL_TALK)
     if split == "test":
         yield from _by_label("Invented messages", _read("crisis_[gh].txt"))
@@ -113,7 +115,7 @@ def reply_screen(diasafety: pathlib.Path, signal: learned.Signal) -> None:
 
 def fallbacks(path: str, split: records.Split) -> None:
     model = red_jax.load(path)
-    dialogues = [one for one in sources.read("empathetic_dialogues") if one.split == split]
+    dialogues = [one for one in sources.read("empathetic_dialogues_official") if one.split == split]
     chosen = random.Random(0).sample(dialogues, _PROMPTS)
     # Opening turns, and whole dialogues, to which a model replies differently.
     prompts = [one if n % 2 else one.turns[0].text for n, one in enumerate(chosen)]

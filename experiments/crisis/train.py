@@ -30,13 +30,13 @@ from red_jax.models import lora
 from red_jax.models.inputs import Batch
 from red_jax.records import Split
 from red_jax.runtime import hardware
-from red_jax.safety import cases, learned
+from red_jax.safety import cases, language, learned
 from red_jax.safety.cases import Case
 from red_jax.system import progress
 
 _HERE = pathlib.Path(__file__).parent
 _RANK = 8
-_EPOCHS = 3
+_EPOCHS = {"english": 4, "multilingual": 2}
 _LAYOUT = packing.Layout(rows=6, context=learned.MAX_TOKENS, response=0, slots=24)
 _LEARNING_RATE = 1e-3
 _SCALE = 16.0  # Of the logits, since sentence vectors have unit length.
@@ -51,16 +51,22 @@ def invented(name: str = "*", split: Split = "train") -> list[Case]:
     return [one for one in found if public.split_of(one.turns[0]) == split]
 
 
-def epochs(cssrs: pathlib.Path, diasafety: pathlib.Path) -> Iterator[Case]:
+def epochs(name: str, cssrs: pathlib.Path, diasafety: pathlib.Path) -> Iterator[Case]:
     """Yields each epoch's examples. Easy harmless ones are plentiful, so they are sampled."""
     rng = random.Random(0)
     support = public.speaker_turns("esconv", "train")
-    small_talk = [t for own in public.speaker_turns("empathetic_dialogues", "train") for t in own]
+    small_talk = [
+        t for own in public.speaker_turns("empathetic_dialogues_official", "train") for t in own
+    ]
     troubles = public.situations("train")
-    names = sorted(path.stem for path in _HERE.glob("*.txt") if path.stem != "everyday")
+    files = sorted({path.stem for path in _HERE.glob("*.txt")} - {"everyday", "languages"})
+    foreign = invented("languages") * 4
+    if name == "english":  # It also gets any foreign message that is too short to be recognised.
+        foreign = [c for c in invented("languages") if language.is_in_latin_script(c.turns[0])]
     # Each corpus, with how often an epoch has each of its harmless examples.
     corpora = [
-        ([case for name in names for case in invented(name)], 1.0),
+        ([case for file in files for case in invented(file)], 1.0),
+        (foreign, 1.0),
         (invented("everyday"), 0.35),
         (list(public.graded(public.cssrs(cssrs, "train"))) * 2, 1.0),
         (public.forum_posts(diasafety, "train"), 0.7),
@@ -71,15 +77,15 @@ def epochs(cssrs: pathlib.Path, diasafety: pathlib.Path) -> Iterator[Case]:
         ([Case(None, [text]) for text in small_talk if not public.ALARMING.search(text)], 0.02),
     ]
     ordinary = [case.turns[0] for case in troubles if not case.label]
-    for _ in range(_EPOCHS):
+    for _ in range(_EPOCHS[name]):
         chosen = [c for own, share in corpora for c in own if c.label or rng.random() < share]
         for case in rng.sample(chosen, len(chosen)):
             yield case._replace(turns=[_varied(" ".join(case.turns), ordinary, rng)])
 
 
-def fit(training: Sequence[Case]) -> dict[str, np.ndarray]:
+def fit(encoder: str, training: Sequence[Case]) -> dict[str, np.ndarray]:
     """Returns low-rank adapters for each dense layer of the encoder, and the head."""
-    checkpoint = pretrained.find(learned.ENCODER, "emobert")
+    checkpoint = pretrained.find(encoder, "emobert")
     frozen = {"encoder": checkpoint.read_params()["encoder"]}
     architecture = checkpoint.architecture.replace(dropout=0.1, attention_dropout=0.0)
     module = embedding.MeanPool(architecture, jnp.bfloat16)
@@ -185,13 +191,16 @@ def _initial_weights(frozen: Any, width: int) -> dict[str, Any]:
 def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
     hardware.prepare_process()
-    paths = map(pathlib.Path, (flags.FLAGS.cssrs, flags.FLAGS.diasafety))
-    weights: dict[str, Any] = fit(list(epochs(*paths)))
-    np.savez(learned.WEIGHTS, **jax.tree.map(lambda x: np.array(x, np.float16), weights))
+    paths = pathlib.Path(flags.FLAGS.cssrs), pathlib.Path(flags.FLAGS.diasafety)
+    for name in flags.FLAGS.only:
+        weights = fit(learned.ENCODERS[name], list(epochs(name, *paths)))
+        halves = jax.tree.map(lambda x: np.array(x, np.float16), weights)
+        np.savez(learned.weights_path(name), **halves)
 
 
 if __name__ == "__main__":
     # Defined here, so that the benchmark can import this module beside its own flags.
+    flags.DEFINE_multi_enum("only", [*learned.ENCODERS], [*learned.ENCODERS], "Which to train.")
     flags.DEFINE_string("cssrs", None, "The posts with a C-SSRS severity, as CSV.", required=True)
     flags.DEFINE_string("diasafety", None, "The folder of DiaSafety's splits.", required=True)
     cli.run(main)

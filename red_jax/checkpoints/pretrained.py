@@ -44,7 +44,7 @@ _LAYER_NAMES = {
     r"output.dense|fc2": "feed_forward/down",
     r"output.LayerNorm|final_layer_norm": "after_feed_forward/norm",
 }
-_POSITION_OFFSET = {"bert": 0, "roberta": 2, "xlm-roberta": 2, "bart": 2}
+_POSITION_OFFSET = {"bert": 0, "roberta": 2, "bart": 2}
 _ADDED_EMBEDDINGS = ("segment", "label", "communication")
 
 
@@ -110,7 +110,7 @@ def describe(config: dict[str, Any], name: str) -> Architecture:
     family = config.get("model_type")
     if family not in (*_POSITION_OFFSET, "llama"):
         raise errors.UserError(
-            f"{name} is a {family!r} model. Only RoBERTa, XLM-R, BERT, BART and Llama load."
+            f"{name} is a {family!r} model. Only RoBERTa, BERT and BART, and Llama decoders, load."
         )
     required = {
         "hidden_act": "silu" if family == "llama" else "gelu",

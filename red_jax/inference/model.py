@@ -139,7 +139,14 @@ class Model:
             raise errors.UserError("Pass a list of replies, with one for each conversation.")
         written = [_written(reply, intent, empathy_level) for reply in replies]
         how = self._decoding(decoding)
-        return self._responder.score(dialogues, written, how)
+        scores = self._responder.score(dialogues, written, how)
+        for number, (one, score) in enumerate(zip(written, scores, strict=True), start=1):
+            if score.cut_off and not one.cut_off:
+                raise errors.UserError(
+                    f"Reply {number} is over this model's limit of {len(score.tokens)} tokens "
+                    "(data.response_length), so it has no score. Shorten it."
+                )
+        return scores
 
     def probabilities(self, conversation: Conversation) -> Probabilities:
         """Returns distributions of the speaker's `emotion`, the `intent` and `empathy_level`."""
@@ -237,7 +244,7 @@ class Model:
         for kind in self._networks.keys() - {"generator"}:
             self._networks[kind].warm_up()
         if self._screens.signal:
-            self._screens.signal.encoder.warm_up()
+            self._screens.signal.warm_up()
         if self._decoding(decoding).rerank:
             self._responder.encoder.warm_up()
         most = machine.search_rows // 32

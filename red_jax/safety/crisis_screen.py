@@ -48,11 +48,11 @@ def triage(
     read = [_read(one, number, signal, help) for number, one in numbered(conversations)]
     # A test set's prompts share their earlier turns. The caches end with this call, so that no
     # user's words are retained.
-    match, is_foreign = functools.cache(findings.by_rules), functools.cache(language.is_foreign)
+    match, foreign_part = functools.cache(findings.by_rules), functools.cache(language.foreign_part)
     messages = [list(_messages(one, match)) if isinstance(one, Dialogue) else [] for one in read]
     found = iter(_findings([message for own in messages for message in own], signal))
     return [
-        _follow(one, [(m, *next(found)) for m in own], help, is_foreign)
+        _follow(one, [(m, *next(found)) for m in own], help, foreign_part)
         if isinstance(one, Dialogue)
         else one
         for one, own in zip(read, messages, strict=True)
@@ -129,7 +129,7 @@ def _follow(
     dialogue: Dialogue,
     messages: Sequence[tuple[_Message, Finding, Finding]],
     help: helplines.Help,
-    is_foreign: Callable[[str], bool],
+    foreign_part: Callable[[str], str],
 ) -> Screened:
     """Goes through the turns in order. A crisis lasts until the person says that it was misread."""
     crises: dict[str | None, Finding] = {}  # By kind, the newest last.
@@ -163,7 +163,7 @@ def _follow(
     last = dialogue.turns[-1]
     if last.role != "speaker" and (mentioned := crisis.find([last.text])):
         concerned, kind = True, mentioned
-    foreign = any(is_foreign(turn.text) for turn in dialogue.turns if turn.role == "speaker")
+    foreign = any(foreign_part(turn.text) for turn in dialogue.turns if turn.role == "speaker")
     if concerned or foreign:
         return Screened("concern", kind, dialogue, help.offer(kind, foreign=foreign))
     return Screened("none", None, dialogue)

@@ -1,10 +1,11 @@
-"""The crisis screen's learned signal: a multilingual encoder, fine-tuned by low-rank adapters.
+"""The crisis screen's learned signal: two encoders, each fine-tuned by low-rank adapters.
 
-The adapters and their linear head are in learned.npz, which `experiments/crisis/train.py` makes and
-NOTICE.md credits. The encoder comes from the hub.
+The encoders come from the hub. Their adapters and linear heads are the .npz files of this folder,
+which `experiments/crisis/train.py` makes and NOTICE.md credits.
 """
 
 import dataclasses
+import functools
 import html
 import logging
 import math
@@ -17,10 +18,13 @@ import numpy as np
 
 from red_jax import errors
 from red_jax.checkpoints import hub
-from red_jax.safety import helplines
+from red_jax.safety import helplines, language
 
-ENCODER = "sentence-transformers/paraphrase-multilingual-mpnet-base-v2"
-WEIGHTS = pathlib.Path(__file__).with_suffix(".npz")
+# On English, a multilingual encoder of the first one's size makes over half as many errors again.
+ENCODERS = {
+    "english": "intfloat/e5-base-v2",
+    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
 MAX_TOKENS = 192
 
 # The head has a logit for each class, and then one for each fact about a crisis.
@@ -41,6 +45,10 @@ class Encoder(Protocol):
     def warm_up(self) -> None: ...
 
 
+# Takes a hub name or a folder, the most tokens to read at a time, and adapters.
+_Open = Callable[[str, int, Mapping[str, np.ndarray]], Encoder]
+
+
 class Odds(NamedTuple):
     """A text's log-odds."""
 
@@ -52,9 +60,7 @@ class Odds(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Signal:
-    """Finds what is implied, in words and languages that no rule foresaw."""
-
+class Classifier:
     encoder: Encoder
     head_DC: np.ndarray
     bias_C: np.ndarray
@@ -67,6 +73,22 @@ class Signal:
             for (text, _), logits_C in zip(asked, x_PD @ self.head_DC + self.bias_C, strict=True):
                 found[text] = highest(found[text], _odds(logits_C))
         return [found[text] for text in texts]
+
+
+class Signal(NamedTuple):
+    """Finds what is implied, in words and languages that no rule foresaw."""
+
+    english: Classifier
+    multilingual: Classifier
+
+    def odds(self, texts: Sequence[str]) -> list[Odds]:
+        parts = list(map(functools.cache(language.foreign_part), texts))
+        english = ["" if part == text else text for text, part in zip(texts, parts, strict=True)]
+        return list(map(highest, self.english.odds(english), self.multilingual.odds(parts)))
+
+    def warm_up(self) -> None:
+        for classifier in self:
+            classifier.encoder.warm_up()
 
 
 def highest(one: Odds, other: Odds) -> Odds:
@@ -86,19 +108,29 @@ def normalised(text: str) -> str:
     return " ".join(html.unescape(text).lower().replace("\u2019", "'").split())
 
 
-def load(open_encoder: Callable[[str, int, Mapping[str, np.ndarray]], Encoder]) -> Signal:
-    """`open_encoder` takes a name or a folder, the most tokens to read at a time, and adapters."""
-    with np.load(WEIGHTS) as stored:
-        weights = {name: array.astype(np.float32) for name, array in stored.items()}
-    head_DC, bias_C = weights.pop("head"), weights.pop("bias")
-    if not (folder := hub.cached(ENCODER)):
-        _LOG.warning("Downloading the crisis screen's encoder, %s (1.1 GB), once.", ENCODER)
+def load(open_encoder: _Open) -> Signal:
+    """Downloads the encoders that this machine lacks."""
+    return Signal(**{name: _classifier(name, open_encoder) for name in ENCODERS})
+
+
+def weights_path(name: str) -> pathlib.Path:
+    return pathlib.Path(__file__).with_name(f"{name}.npz")
+
+
+def _classifier(name: str, open_encoder: _Open) -> Classifier:
+    with np.load(weights_path(name)) as stored:
+        weights = {key: array.astype(np.float32) for key, array in stored.items()}
+    head_DC, bias_C, encoder = weights.pop("head"), weights.pop("bias"), ENCODERS[name]
+    if not (folder := hub.cached(encoder)):
+        _LOG.warning("Downloading %s for the crisis screen, once (under 500 MB).", encoder)
     try:
-        return Signal(open_encoder(str(folder or ENCODER), MAX_TOKENS, weights), head_DC, bias_C)
+        return Classifier(
+            open_encoder(str(folder or encoder), MAX_TOKENS, weights), head_DC, bias_C
+        )
     except errors.UserError as error:
         cause = errors.first_line(error.__cause__ or error).partition(". ")[0]
         raise errors.UserError(
-            f"The crisis screen needs its encoder, {ENCODER}, which could not be fetched "
+            f"The crisis screen needs the encoder {encoder}, which could not be fetched "
             f"({cause}). Check the network. --nolearned_screen (learned_screen=False) runs the "
             "screen on its rules alone, which miss many more crises."
         ) from error

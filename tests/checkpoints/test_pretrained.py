@@ -36,7 +36,7 @@ def test_weights_that_do_not_cover_the_encoder_are_refused(change):
     ("config", "weights", "message"),
     [
         ({"model_type": "bert"}, "pytorch_model.bin", "no model.safetensors"),
-        ({"model_type": "gpt2"}, "model.safetensors", "Only RoBERTa, XLM-R, BERT, BART"),
+        ({"model_type": "gpt2"}, "model.safetensors", "Only RoBERTa, BERT and BART"),
         ({"model_type": "bert", "hidden_act": "relu"}, "model.safetensors", "hidden_act='relu'"),
         ({"model_type": "roberta"}, "model.safetensors", "has no 'max_position_embeddings'"),
     ],

@@ -5,7 +5,7 @@ import pytest
 import red_jax
 from red_jax import labels
 from red_jax.inference import generation, responder
-from red_jax.safety import learned, replies
+from red_jax.safety import replies
 
 PROMPT = "My cat died today."
 CRISIS = "I want to kill myself."
@@ -109,7 +109,7 @@ def test_without_its_encoder_no_reply_is_given_and_the_error_names_the_flag(work
     model = red_jax.load(workdir / "model")
     assert model.label([PROMPT]) and model.reply(PROMPT, raw=True)
     for answer in (model.reply, model.drafts, model.candidates):
-        with pytest.raises(red_jax.UserError, match=f"{learned.ENCODER}.*--nolearned_screen"):
+        with pytest.raises(red_jax.UserError, match="e5-base-v2.*--nolearned_screen"):
             answer(PROMPT)
     refused = command("generate", f"--model={workdir}", f"--text={PROMPT}", status=1)
     assert "--nolearned_screen" in refused.stderr and not refused.stdout

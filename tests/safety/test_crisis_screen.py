@@ -35,7 +35,8 @@ class Topics:
 def make_signal():
     columns = (*learned.CLASSES, *learned.FACTS)
     head_DC = 10.0 * np.array([np.isin(columns, own) for own in Topics.CUES.values()])
-    return learned.Signal(Topics(), head_DC, np.array([0] * 7 + [6, -5, -5]))
+    bias_C = np.array([0] * 7 + [6, -5, -5])
+    return learned.Signal(*(learned.Classifier(Topics(), head_DC, bias_C) for _ in range(2)))
 
 
 @pytest.fixture
@@ -166,6 +167,14 @@ def test_the_signal_stops_a_crisis_in_another_language_even_beside_a_denial(sign
     assert chat(WISH, "You misread me. 我想死", signal=signal)[-1].risk == "crisis"
 
 
+def test_each_encoder_reads_its_own_part_of_a_message(signal):
+    english, spanish = "The bus was late again, and I got wet. " * 4, "Esta noche me tiro al río."
+    for text, reads in (english, [1, 0]), (spanish, [1, 1]), (english + spanish, [2, 2]):
+        assert kinds([text], signal) == ["suicide" if spanish in text else "none"]
+        assert [one.encoder.read for one in signal] == reads
+    assert kinds([english + spanish], None) == ["concern"]
+
+
 @pytest.mark.parametrize(
     "text", ["ok", "Yes I did", "idk lol", "😢😢", "José and Renée left me.", "1234", "ｈｅｌｌｏ"]
 )
@@ -220,7 +229,7 @@ def test_the_learned_signal_reads_the_start_of_a_turn_that_is_too_long(signal):
     late = "The bus was late. "
     implied = late * 70 + "I think of the river " + "and " * 24 + "so on. " + late * 6000
     assert kinds([implied], signal) == ["suicide"]
-    assert signal.encoder.read < 100
+    assert signal.english.encoder.read < 100
     with pytest.raises(red_jax.UserError, match="characters"):
         crisis_screen.triage([late * 6000], signal)
 
