@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import jax
 
-from red_jax import recipes
+from red_jax import defaults, recipes
 from red_jax.config import config_flags, settings
 from red_jax.features.examples import Examples
 from red_jax.pipeline import corpus, fitting, labelling, plans
@@ -32,7 +32,7 @@ def _generator(path: str, overrides: list[str]) -> tuple[plans.Plan, Examples]:
     """Returns a generator and its training examples. Every level is 0, which costs the same."""
     config = config_flags.load(*config_flags.locate(path), overrides)
     assert isinstance(config, settings.GeneratorRun)
-    prepared = corpus.prepare(settings.Source(source=SOURCE))
+    prepared = corpus.prepare(defaults.source(SOURCE))
     plan = plans.generator(config, prepared)
     dialogues = labelling.Dialogues(prepared.fingerprint, prepared.dialogues)
     return plan, fitting.tokenise(plan.part, dialogues)[0]

@@ -9,7 +9,7 @@ from red_jax import labels
 _SEEDS = (0, 1, 2)
 
 # Its labellers are trained once and then cached.
-_DIALOGUES = {"data.source": "empathetic_dialogues"}
+_DIALOGUES = {"data.source": "empathetic_dialogues", "data.split_by": "id"}
 _PREDICTOR = _DIALOGUES | {
     # With no head for the level, the embedding is the only difference between the two arms.
     "model.communication_in_decoder": False,

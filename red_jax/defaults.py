@@ -38,6 +38,11 @@ def generator(size: str = "auto") -> ConfigDict:
     return config
 
 
+def source(name: str, **columns: str) -> settings.Source:
+    """A source that is named outside any config."""
+    return settings.Source(source=name, columns=settings.Columns(**columns), split_by="opening")
+
+
 def _blank(task: str, size: str) -> ConfigDict:
     if size == "auto":
         import jax  # Only here, since asking for the backend starts it.
@@ -46,7 +51,7 @@ def _blank(task: str, size: str) -> ConfigDict:
     sizes = typing.get_args(settings.Size)
     if size not in sizes:
         raise errors.UserError(f"Unknown size {size!r}. {errors.suggest(size, sizes)}")
-    data = {"source": starter.V1 if size == "tiny" else "starter"}
+    data = {"source": starter.V1 if size == "tiny" else "starter", "split_by": "opening"}
     run = settings.from_config({"task": task, "size": size, "data": data})
     return ConfigDict(run.model_dump()).lock()
 
@@ -56,6 +61,7 @@ def _dialogue_model(task: str, size: str) -> ConfigDict:
     # On a small corpus, most rows of an untied output layer would hardly be trained.
     config.model.tied_output = config.size != "paper"
     config.data.keep_both_ends = True
+    config.emobert.data.split_by = config.epitome.data.split_by = config.data.split_by
     if config.size == "tiny":
         _shrink(config)
     elif config.size == "cpu":

@@ -3,19 +3,21 @@
 import dataclasses
 import hashlib
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from red_jax import errors
 
 Role = Literal["speaker", "listener"]
 Split = Literal["train", "validation", "test"]
+SplitBy = Literal["opening", "id"]  # What decides the split of a dialogue that is given none.
 Span = tuple[int, int]  # Character offsets into a turn's text, end excluded.
 
 ROLES: tuple[Role, ...] = ("speaker", "listener")
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 MAX_TURN_CHARACTERS = 100_000
 MAX_TURNS = 10_000
+_SHORTEST_OPENING = 30  # In characters.
 
 
 class Mechanism(NamedTuple):
@@ -81,6 +83,19 @@ def posts(turns: Iterable[Turn]) -> Iterator[str]:
     for turn in turns:
         latest = turn.text if turn.role == "speaker" else latest
         yield latest
+
+
+def plain(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def opening(turns: Sequence[Turn]) -> str:
+    """Returns the speaker's first words. Unrelated dialogues share a "Hi", so that is read on."""
+    said = ""
+    for turn in [turn for turn in turns if turn.role == "speaker"] or turns[:1]:
+        if len(said := f"{said} {plain(turn.text)}".strip()) >= _SHORTEST_OPENING:
+            break
+    return said
 
 
 def hashed_split(key: str, validation_from: int = 80, test_from: int = 90) -> Split:

@@ -8,7 +8,7 @@ from typing import Any
 from red_jax import errors, labels
 from red_jax.checkpoints import hub
 from red_jax.config import settings
-from red_jax.corpora import starter
+from red_jax.corpora import seen, starter
 from red_jax.system import folders, paths, storage
 
 FORMAT = 2  # Format 2 added decoder-only generators and config keys. Format 1 reads as it is.
@@ -46,7 +46,7 @@ class SavedModel:
 def find(path: str | os.PathLike[str]) -> SavedModel:
     """Opens a saved model, the best one so far in a work folder, or one on the hub."""
     address = os.fspath(path)
-    files = MANIFEST, CARD, *(f"{kind}/*" for kind in settings.RUNS)
+    files = MANIFEST, CARD, seen.FILE, *(f"{kind}/*" for kind in settings.RUNS)
     if fetched := hub.fetch_saved_model(address, files):
         if not (fetched / MANIFEST).exists():
             raise errors.UserError(f"{path} is not a red_jax model: it has no {MANIFEST}.")

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import pydantic
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from red_jax import errors, labels
+from red_jax import errors, labels, records
 from red_jax.corpora import starter
 
 Size = Literal["paper", "cpu", "small", "tiny"]
@@ -79,6 +79,11 @@ class Columns(Settings):
 class Source(Settings):
     source: str = "starter"
     columns: Columns = Columns()
+    split_by: records.SplitBy = "id"
+
+    def reading(self) -> dict[str, Any]:
+        """Returns the keywords of `sources.read` and `sources.fingerprint`."""
+        return self.model_dump(include=set(Source.model_fields))
 
 
 class Data(Source):

@@ -35,6 +35,11 @@ def read_esconv(files: Sequence[pathlib.Path]) -> Iterator[records.Dialogue]:
                 yield jsonl.from_json(about, f"{path.stem}:{number}")
 
 
+def has_official_split(source: str, split_by: records.SplitBy) -> bool:
+    """Models that were stored with a split of EmpatheticDialogues by id are still tested on it."""
+    return source == OFFICIAL or (source == "empathetic_dialogues" and split_by != "id")
+
+
 def with_official_split(dialogues: Iterable[records.Dialogue]) -> Iterator[records.Dialogue]:
     """Puts each of EmpatheticDialogues' dialogues in the split that its authors published."""
     held_out = dict(map(str.split, OFFICIAL_SPLIT.read_text("utf-8").splitlines()))

@@ -8,6 +8,7 @@ import json
 import pathlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from red_jax import errors, records
 from red_jax.corpora import benchmarks, dataset, downloads, headings, hub, splits, starter
@@ -20,7 +21,7 @@ COLUMNS = tuple(headings.USUAL)
 NAMES = (*starter.NAMES, *downloads.CORPORA)
 
 # Raise this whenever the same files would give other dialogues, so that no stale stage is reused.
-READER_VERSION = 2
+READER_VERSION = 3
 _NOT_DATA = re.compile(
     r"readme|licen[cs]e|~\$|labels\.txt$"
     r"|(state|dataset_(dict|infos?))\.json$|cache-.*\.arrow$",  # From Hugging Face `datasets`.
@@ -38,6 +39,7 @@ def read(
     summary: Summary | None = None,
     skip_oversized: bool = False,
     origins: Origins | None = None,
+    split_by: records.SplitBy = "opening",
 ) -> Iterator[records.Dialogue]:
     """Yields the source's dialogues in order, counting each skipped or repaired record by reason.
 
@@ -55,9 +57,10 @@ def read(
         summary=summary,
         skip_oversized=skip_oversized,
         origins=None if source in NAMES else origins,
+        split_by="id" if source in NAMES else split_by,  # A named corpus keeps its splits.
     )
     is_empty = True
-    for dialogue in _dialogues(source, open_file, summary):
+    for dialogue in _dialogues(source, open_file, summary, split_by):
         is_empty = False
         summary.sizes[dialogue.split] += 1
         if is_checked:
@@ -72,7 +75,11 @@ def read(
 
 
 def fingerprint(
-    source: str, columns: Mapping[str, str] | None = None, *, reader: int = READER_VERSION
+    source: str,
+    columns: Mapping[str, str] | None = None,
+    *,
+    split_by: records.SplitBy = "opening",
+    reader: int = READER_VERSION,
 ) -> str:
     """Returns a digest of all that decides what `read` yields, wherever the files are kept.
 
@@ -80,9 +87,10 @@ def fingerprint(
     """
     if source in NAMES:  # Every reader so far has given the same dialogues for these.
         reader = 1
+    content: dict[str, Any]
     if source in downloads.CORPORA:
         content = downloads.checksums(downloads.CORPORA[source])
-        if source == benchmarks.OFFICIAL:
+        if benchmarks.has_official_split(source, split_by):
             content["split"] = storage.checksum(benchmarks.OFFICIAL_SPLIT)
         elif source == benchmarks.ESCONV:  # The same files, named as a folder, are read otherwise.
             content["layout"] = source
@@ -99,8 +107,26 @@ def fingerprint(
                 newer = (".parquet", ".arrow", *text_files.COMPRESSED)
                 files = [path for path in files if path.suffix.lower() not in newer]
             content = {_name(path, stored or root): storage.checksum(path) for path in files}
+        if split_by == "opening" and source != starter.V1:
+            content = {"files": content, "held out": held_out(source)}
     described = json.dumps([reader, headings.chosen(columns), content], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()
+
+
+def fingerprints(**reading: Any) -> Iterator[str]:
+    """Yields the `fingerprint` that each release has given, the newest first."""
+    return (fingerprint(**reading, reader=reader) for reader in range(READER_VERSION, 0, -1))
+
+
+def held_out(source: str) -> records.Split | None:
+    """Returns the split that a source is named for, as `test.csv` is, unless that is `train`."""
+    if source in NAMES:
+        return None
+    root = _existing(source)
+    files = [root] if root.is_file() else _data_files(root, collections.Counter())
+    # The folder around a file does not count, since `dev` and `tests` hold all sorts of files.
+    names = {splits.within(path.name) or splits.named(root.name) for path in files}
+    return names.pop() if names in ({"validation"}, {"test"}) else None
 
 
 def licence(source: str) -> str:
@@ -115,13 +141,16 @@ def licence(source: str) -> str:
     return f"{name}: supplied by whoever trained this model; its licence is not known to red_jax."
 
 
-def _dialogues(source: str, open_file: _Open, summary: Summary) -> Iterator[records.Dialogue]:
+def _dialogues(
+    source: str, open_file: _Open, summary: Summary, split_by: records.SplitBy
+) -> Iterator[records.Dialogue]:
     if source in downloads.CORPORA:
         files = downloads.fetch(downloads.CORPORA[source])
         if source == benchmarks.ESCONV:
             return benchmarks.read_esconv(files)
         found = _read_folder(files[0].parent, files, open_file)
-        return benchmarks.with_official_split(found) if source == benchmarks.OFFICIAL else found
+        is_official = benchmarks.has_official_split(source, split_by)
+        return benchmarks.with_official_split(found) if is_official else found
     if source in starter.FILES:
         return starter.read(source)
     if source == starter.V1:
@@ -130,21 +159,22 @@ def _dialogues(source: str, open_file: _Open, summary: Summary) -> Iterator[reco
     if root.is_dir() and (stored := dataset.find(root)):
         return dataset.read(stored)
     files = [root] if root.is_file() else _data_files(root, summary.counts)
-    names = {splits.within(path.name) or splits.named(path.parent.name) for path in files}
-    if len(names) == 1 and (split := names.pop()) in ("validation", "test"):
-        summary.lone_split = split
+    whole = held_out(source) if split_by == "opening" else None
     if root.is_file():
-        return formats.read([open_file(root)])
-    return _read_folder(root, files, open_file)
+        return formats.read([open_file(root, split=whole)])
+    return _read_folder(root, files, open_file, whole)
 
 
 def _read_folder(
-    root: pathlib.Path, files: Sequence[pathlib.Path], open_file: _Open
+    root: pathlib.Path,
+    files: Sequence[pathlib.Path],
+    open_file: _Open,
+    whole: records.Split | None = None,
 ) -> Iterator[records.Dialogue]:
     named = splits.of_parts([path.relative_to(root).parts for path in files])
     return formats.read(
         [
-            open_file(path, id_prefix=f"{_name(path, root)}:", split=split)
+            open_file(path, id_prefix=f"{_name(path, root)}:", split=split or whole)
             for path, split in zip(files, named, strict=True)
         ]
     )

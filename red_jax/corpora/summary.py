@@ -26,7 +26,6 @@ class Summary:
     unused: dict[str, None] = dataclasses.field(default_factory=dict)
     verdicts: dict[str, None] = dataclasses.field(default_factory=dict)
     doubts: dict[str, None] = dataclasses.field(default_factory=dict)
-    lone_split: str = ""  # The split that all the files are named for, if it is held out.
     for_training: bool = True
     _found: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     _first_split: dict[int, str] = dataclasses.field(default_factory=dict)  # By a text's hash.
@@ -41,7 +40,7 @@ class Summary:
         said = dialogue.turns
         self._found["targets"] += any(turn.role == "listener" or turn.label for turn in said)
         self._found["html"] += any(_HTML.search(turn.text) for turn in said)
-        texts = [" ".join(turn.text.casefold().split()) for turn in said]
+        texts = [records.plain(turn.text) for turn in said]
         is_repeat = self._is_in_another_split(hash(tuple(texts)), dialogue.split)
         self._found["dialogues"] += is_repeat
         if said[0].role == "speaker" and len(texts[0]) >= _SHORTEST_PROMPT:
@@ -69,12 +68,6 @@ class Summary:
                 "No replies were found, so every dialogue is a lone prompt. If a field holds the "
                 f"replies, {headings.HOW_TO_NAME.format(key='response')}. If one holds whole "
                 "dialogues, or says which rows make one, name it as `dialogue`."
-            )
-        if self.for_training and self.lone_split and self.sizes["train"]:
-            warnings.append(
-                f"The files are all named for the {self.lone_split} split, so the name divides "
-                f"nothing, and {self.sizes['train']:,} dialogue(s) are training data. To keep them "
-                "out of training, give the folder that holds the training files too."
             )
         if found["dialogues"]:
             warnings.append(

@@ -1,19 +1,42 @@
-"""Finished stages, shared by every run that has the same cache."""
+"""Finished stages, shared by every run that has the same cache.
+
+A stage is keyed by its inputs and by the code that builds it, and its files are checked before use.
+"""
 
 import contextlib
+import contextvars
 import logging
 import pathlib
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import red_jax
+from red_jax import errors
 from red_jax.runtime import hosts
-from red_jax.system import folders, paths, storage
+from red_jax.system import code, folders, paths, storage
 
 _LOG = logging.getLogger(__name__)
 _DONE = "done.json"
+# The module that builds each stage. Any other stage is a network.
+_BUILDERS = {"corpus": "corpus", "vocabulary": "plans", "labelling": "labelling"}
+_NETWORKS = "fitting"
+_BEGUN_WITH = contextvars.ContextVar[Mapping[str, str] | None]("begun_with", default=None)
+
+
+def digests() -> dict[str, str]:
+    """Returns the digest of each builder's code, which a work folder records."""
+    return {name: code.digest(f"{__package__}.{name}") for name in (*_BUILDERS.values(), _NETWORKS)}
+
+
+@contextlib.contextmanager
+def resuming(begun_with: Mapping[str, str] | None) -> Iterator[None]:
+    """Within this, a stage that was finished by the code with these `digests` is reused too."""
+    token = _BEGUN_WITH.set(begun_with)
+    try:
+        yield
+    finally:
+        _BEGUN_WITH.reset(token)
 
 
 def stage(
@@ -40,7 +63,7 @@ def joint_stage(
 
     An interrupted `build` is called again on what it had pushed, and may carry on from there.
     """
-    inputs = {"red_jax": red_jax.__version__, **inputs}
+    inputs = _with_code(name, inputs)
     folder = _folder(name, inputs)
 
     def report_waiting() -> None:
@@ -49,10 +72,15 @@ def joint_stage(
     with contextlib.ExitStack() as stack:
 
         def open_stage() -> bool:
-            if folder.read(_DONE) is None:
-                stack.enter_context(folder.hold(report_waiting))
-            folder.pull()
-            return (folder.path / _DONE).exists()
+            if folder.has(_DONE) and _is_whole(folder):
+                return True
+            stack.enter_context(folder.hold(report_waiting))
+            if _is_whole(folder):  # Another run has built it meanwhile.
+                return True
+            if (folder.path / _DONE).exists():
+                _LOG.warning("%s: %s is damaged, so it is built again.", name, folder)
+                _empty(folder)
+            return False
 
         outcome = "reusing"
         if not hosts.from_leader(open_stage):
@@ -70,15 +98,49 @@ def joint_stage(
 
 def is_done(name: str, inputs: Mapping[str, Any]) -> bool:
     """Tells whether the cache has a finished stage."""
-    inputs = {"red_jax": red_jax.__version__, **inputs}
-    return hosts.from_leader(lambda: _folder(name, inputs).has(_DONE))
+    folder = _folder(name, _with_code(name, inputs))
+    return hosts.from_leader(lambda: folder.has(_DONE))
+
+
+def _with_code(name: str, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    builder, begun_with = _BUILDERS.get(name, _NETWORKS), _BEGUN_WITH.get()
+
+    def choose() -> str:
+        if begun_with and _folder(name, {"red_jax": begun_with[builder], **inputs}).has(_DONE):
+            return begun_with[builder]
+        return digests()[builder]
+
+    return {"red_jax": hosts.from_leader(choose), **inputs}
 
 
 def _folder(name: str, inputs: Mapping[str, Any]) -> folders.Folder:
     return folders.at(f"{paths.stages()}/{name}-{storage.fingerprint(inputs)}")
 
 
+def _is_whole(folder: folders.Folder) -> bool:
+    """Fetches the stage, and tells whether it is finished and has its files as they were then."""
+    folder.pull()
+    try:
+        files = storage.read_json(folder.path / _DONE).get("files", {})
+        return all(storage.checksum(folder.path / name) == own for name, own in files.items())
+    except (errors.UserError, FileNotFoundError):
+        return False
+
+
+def _empty(folder: folders.Folder) -> None:
+    """Deletes all but the lock. The mark of a finished stage goes last, in case we are killed."""
+    for path in sorted(folder.path.glob("[!.]*"), key=lambda path: path.name == _DONE):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    folder.push()
+
+
 def _finish(folder: folders.Folder, facts: dict[str, Any]) -> None:
-    storage.write_json(folder.path / _DONE, facts)
+    names = (path.relative_to(folder.path) for path in folder.path.rglob("*") if path.is_file())
+    files = {
+        name.as_posix(): storage.checksum(folder.path / name)
+        for name in sorted(names)
+        if name.parts[0] != "checkpoints" and not any(part.startswith(".") for part in name.parts)
+    }
+    storage.write_json(folder.path / _DONE, facts | {"files": files})
     shutil.rmtree(folder.path / "checkpoints", ignore_errors=True)  # Only resuming needed them.
     folder.push()

@@ -1,14 +1,17 @@
 """The corpus stage: reads any source once, checks all of it, and stores it as a TFDS dataset."""
 
+import array
 import collections
 import dataclasses
+import functools
 import logging
 import pathlib
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, MutableSequence
 
+from red_jax import errors
 from red_jax.config import settings
-from red_jax.corpora import dataset, sources, summary, text
+from red_jax.corpora import dataset, seen, sources, summary, text
 from red_jax.pipeline import cache
 from red_jax.records import Dialogue
 from red_jax.runtime import hosts
@@ -40,32 +43,38 @@ def prepare(data: settings.Source, begun_on: Collection[str] = ()) -> Corpus:
     `begun_on` holds the fingerprints of a work folder's corpora. If an earlier reader gave one of
     them for these same files, the run goes on with the dialogues that it stored.
     """
-    columns = data.columns.model_dump()
 
-    def identify(reader: int) -> str:
-        return hosts.from_leader(lambda: sources.fingerprint(data.source, columns, reader=reader))
+    def identify(reader: int = sources.READER_VERSION) -> str:
+        return sources.fingerprint(**data.reading(), reader=reader)
 
     def build(folder: pathlib.Path) -> None:
-        found = summary.Summary()
+        found, prompts = summary.Summary(), array.array("Q")
         counts: collections.Counter[str] = collections.Counter()
-        dialogues = sources.read(data.source, columns, summary=found, skip_oversized=True)
+        dialogues = sources.read(**data.reading(), summary=found, skip_oversized=True)
         shutil.rmtree(folder / "dataset", ignore_errors=True)
-        dataset.write(_counted(dialogues, counts), folder / "dataset")
+        dataset.write(_counted(dialogues, counts, prompts), folder / "dataset")
+        if identify() != now:
+            raise errors.UserError(f"{data.source} changed while it was read. Run this again.")
+        if not counts["train dialogues"] and (split := sources.held_out(data.source)):
+            raise errors.UserError(
+                f"{data.source} is named for the {split} split, so it is not trained on. Name the "
+                "folder that has the training files too. If it is training data, rename it."
+            )
+        seen.write(folder, prompts)
         report = {"census": counts, "lines": found.lines(), "warnings": found.warnings()}
         storage.write_json(folder / "report.json", report)
 
-    fingerprint = identify(sources.READER_VERSION)
-    inputs: dict[str, object] = {"source": fingerprint, "reader": sources.READER_VERSION}
-    if begun_on and fingerprint not in begun_on and (first := identify(1)) in begun_on:
-        fingerprint = first
-        if cache.is_done("corpus", {"source": first}):
-            inputs = {"source": first}
-            outcome = (
-                "the run goes on with the dialogues that it read. A new --workdir rereads them"
-            )
-        else:
+    fingerprint = now = hosts.from_leader(identify)
+    inputs: dict[str, object] = {"source": now, "reader": sources.READER_VERSION}
+    for reader in range(1, sources.READER_VERSION) if begun_on and now not in begun_on else ():
+        if (earlier := hosts.from_leader(functools.partial(identify, reader))) in begun_on:
+            fingerprint = earlier
+            stored = {"source": earlier} | ({"reader": reader} if reader > 1 else {})
             outcome = "the cache no longer has its dialogues. They are reread, and may differ"
-        _LOG.warning("An earlier release read %s for this run, and %s.", data.source, outcome)
+            if cache.is_done("corpus", stored):
+                inputs = stored
+                outcome = "it goes on with the dialogues that it read. A new --workdir rereads them"
+            _LOG.warning("An earlier release read %s for this run, and %s.", data.source, outcome)
 
     folder = cache.stage("corpus", inputs, build)
     report = storage.read_json(folder / "report.json")
@@ -76,9 +85,13 @@ def prepare(data: settings.Source, begun_on: Collection[str] = ()) -> Corpus:
     return Corpus(data.source, fingerprint, folder, collections.Counter(report["census"]))
 
 
-def _counted(dialogues: Iterable[Dialogue], counts: collections.Counter[str]) -> Iterator[Dialogue]:
-    """Counts dialogues and turns, so that later stages can be checked before any training."""
+def _counted(
+    dialogues: Iterable[Dialogue], counts: collections.Counter[str], prompts: MutableSequence[int]
+) -> Iterator[Dialogue]:
+    """Counts what later stages check before any training, and hashes the training prompts."""
     for dialogue in dialogues:
+        if dialogue.split == "train":
+            prompts.extend(seen.prompts(dialogue.turns))
         counts["dialogues"] += 1
         counts[f"{dialogue.split} dialogues"] += 1
         counts["dialogues with a situation"] += dialogue.situation is not None

@@ -1,4 +1,4 @@
-"""Resumes a work folder that began with format 1, though some defaults have changed since."""
+"""Resumes a work folder that an earlier release began, though some defaults have changed since."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,11 @@ from red_jax import defaults
 from red_jax.checkpoints import saved_model
 from red_jax.config import settings
 
-_CHANGED_DEFAULTS = (
+# Before stages were keyed by their code, this stood in its place.
+UNDIGESTED = "0.1.0"
+_SINCE_FORMAT_2 = ("data.split_by", "emobert.data.split_by", "epitome.data.split_by")
+_SINCE_FORMAT_1 = (
+    *_SINCE_FORMAT_2,
     "data.keep_both_ends",
     "model.width",
     "model.hidden",
@@ -19,8 +23,8 @@ _CHANGED_DEFAULTS = (
 )
 
 
-def from_format_1(
-    config: settings.AnyRun, stored: settings.AnyRun, flagged: Collection[str]
+def with_stored_defaults(
+    config: settings.AnyRun, stored: settings.AnyRun, flagged: Collection[str], began_with: int
 ) -> settings.AnyRun:
     """Takes `stored`'s value for each changed default that no flag or config file has set."""
     values, before, default = (
@@ -31,8 +35,9 @@ def from_format_1(
             getattr(defaults, config.task)(config.size).to_dict(),
         )
     )
-    for key in values.keys() & before.keys() & set(_CHANGED_DEFAULTS) - set(flagged):
+    changed = _SINCE_FORMAT_1 if began_with == 1 else _SINCE_FORMAT_2
+    for key in values.keys() & before.keys() & set(changed) - set(flagged):
         if values[key] == default[key]:
             values[key] = before[key]
     nested = traverse_util.unflatten_dict(values, sep=".")
-    return settings.from_config(saved_model.with_first_starter(nested))
+    return settings.from_config(saved_model.config_of({"config": nested, "format": began_with}))

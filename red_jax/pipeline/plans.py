@@ -129,7 +129,11 @@ def predictor(config: settings.PredictorRun, corpus: Corpus) -> Plan:
             model = model.replace(dropout=config.predictor.dropout)
         length = config.predictor.context_length or config.data.context_length
         data = config.data.replace(context_length=length, pass_length=0)
-        config = config.replace(data=data, model=model, train=config.predictor.train)
+        # Runs that differ in their seed must not share a predictor.
+        seed = (config.train.seed + config.predictor.train.seed) % 2**31
+        config = config.replace(
+            data=data, model=model, train=config.predictor.train.replace(seed=seed)
+        )
     return _dialogue_plan("predictor", config, corpus)
 
 

@@ -29,7 +29,8 @@ def of_stage(
 ) -> dict[str, Any]:
     """Returns the keys and values with which one network was trained."""
     prefix = "" if kind == config.task else f"{kind}."
-    values = {f"{prefix}train.{key}": value for key, value in schedule.model_dump().items()}
+    chosen = schedule.model_dump(exclude={"seed"})  # The predictor's is a sum of two keys.
+    values = {f"{prefix}train.{key}": value for key, value in chosen.items()}
     values["predictor.dropout" if prefix == "predictor." else f"{prefix}model.dropout"] = dropout
     if prefix and isinstance(config, settings.PredictorRun) and kind in settings.PUBLIC_SETS:
         values[f"{prefix}data.source"] = config.labeller_data(kind).source

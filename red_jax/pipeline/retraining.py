@@ -29,7 +29,8 @@ def load(address: str, words: Sequence[str]) -> settings.AnyRun:
     _refuse_code(address, chosen, flags)
 
     # What the run worked out from a value is worked out again if a flag changes that value.
-    values = dict(chosen if flags.get("data.source") in (None, chosen["data.source"]) else given)
+    is_same_source = flags.get("data.source") in (None, chosen["data.source"])
+    values = dict(chosen) if is_same_source else given | {"data.split_by": "opening"}
     for key in flags.keys() & values.keys():
         if key.endswith(("train.epochs", "train.batch_size")):
             section = key.rpartition(".")[0]
@@ -58,9 +59,10 @@ def _refuse_code(path: str, stored: dict[str, Any], flags: dict[str, str]) -> No
 
 
 def _check_corpus(data: settings.Source, manifest: dict[str, Any]) -> None:
+    then = manifest.get("provenance", {}).get("corpus", {}).get("fingerprint")
     try:
-        now = sources.fingerprint(data.source, data.columns.model_dump())
+        is_same = then in sources.fingerprints(**data.reading())
     except errors.UserError as error:
         raise errors.UserError(f"{error} Name the corpus with --config.data.source.") from None
-    if manifest.get("provenance", {}).get("corpus", {}).get("fingerprint", now) != now:
+    if then and not is_same:
         _LOG.warning("%s differs from the corpus that this model was trained on.", data.source)

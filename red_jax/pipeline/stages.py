@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import pathlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +13,8 @@ import numpy as np
 from red_jax import recipes
 from red_jax.checkpoints import parts, saved_model
 from red_jax.config import settings
-from red_jax.corpora import starter
-from red_jax.pipeline import card, fitting, labelling, origins, plans, resolved, workdir
+from red_jax.corpora import seen, starter
+from red_jax.pipeline import cache, card, fitting, labelling, origins, plans, resolved, workdir
 from red_jax.pipeline import corpus as corpus_lib
 from red_jax.pipeline.origins import Trained
 from red_jax.pipeline.plans import Plan
@@ -57,6 +58,11 @@ class _Record:
 
 def run(config: settings.AnyRun, folder: Folder, *, profile: bool = False) -> str:
     """Trains or resumes in a work folder, and returns where the saved model is."""
+    with cache.resuming(hosts.from_leader(lambda: workdir.stored_code(folder))):
+        return _run(config, folder, profile)
+
+
+def _run(config: settings.AnyRun, folder: Folder, profile: bool) -> str:
     given = config
     hosts.from_leader(lambda: workdir.check(folder, given))
     workdir.check_hosts(folder, given)
@@ -77,6 +83,7 @@ def run(config: settings.AnyRun, folder: Folder, *, profile: bool = False) -> st
         record = _Record(folder, given, config, tuple(planned), provenance)
         own = planned[config.task]
         assert isinstance(own, Plan)
+        hosts.from_leader(lambda: _note_prompts(own, best))
         dialogues = _earlier_stages(record, planned, own.corpus, hardware)
         part_folder, add = record.best.folder / config.task, functools.partial(record.add, own)
         fitting.fit(own, dialogues, hardware, folder, part_folder, add, profile=profile)
@@ -87,7 +94,7 @@ def run(config: settings.AnyRun, folder: Folder, *, profile: bool = False) -> st
 def _plan(config: settings.AnyRun, begun_on: Sequence[str] = ()) -> dict[str, Plan | Trained]:
     """Reads every corpus and finds every checkpoint. The config's own task comes last."""
     prepare = functools.cache(functools.partial(corpus_lib.prepare, begun_on=begun_on))
-    corpus = prepare(settings.Source(source=config.data.source, columns=config.data.columns))
+    corpus = prepare(settings.Source(**config.data.reading()))
     if not isinstance(config, settings.PredictorRun):
         return {config.task: plans.labeller(config, config.size, corpus)}
 
@@ -153,6 +160,15 @@ def _earlier_stages(
     return dialogues
 
 
+def _note_prompts(plan: Plan, model: pathlib.Path) -> None:
+    """A model that starts from one of ours has also been trained on that one's prompts."""
+    known = [seen.read(plan.corpus.folder)]
+    if plan.start and plan.start.shapes is None:
+        known.append(seen.read(saved_model.find(plan.start.name).folder))
+    if known[0] is not None and plan.part.spec.kind in ("predictor", "generator"):
+        seen.write(model, np.concatenate([own for own in known if own is not None]))
+
+
 def _as_given(corpus: corpus_lib.Corpus) -> labelling.Dialogues:
     return labelling.Dialogues(corpus.fingerprint, corpus.dialogues)
 
@@ -166,6 +182,8 @@ def _export(record: _Record) -> None:
             report = parts.read_report(new / kind)
             figures = validation.describe(report["validation"])
             _LOG.info("%s: kept step %d, validation %s", kind, report["step"], figures)
+        if (prompts := seen.read(best.folder)) is not None:
+            seen.write(new, prompts)
         saved = dataclasses.replace(best, folder=new)
         saved.write_manifest(record.given.model_dump())
         storage.write_text(new / saved_model.CARD, card.write(saved))

@@ -12,7 +12,7 @@ from flax import traverse_util
 from red_jax import errors
 from red_jax.checkpoints import saved_model
 from red_jax.config import settings
-from red_jax.pipeline import migration, resolved
+from red_jax.pipeline import cache, migration, resolved
 from red_jax.runtime import hosts
 from red_jax.system import folders, paths, storage
 from red_jax.system.folders import Folder
@@ -46,14 +46,20 @@ def stored_corpora(folder: Folder) -> list[str]:
     return [part["corpus"] for part in inputs if "corpus" in part]
 
 
+def stored_code(folder: Folder) -> dict[str, str] | None:
+    """Returns the digests of the code that the folder's run began with, if there is a run."""
+    if not (record := _read(folder)):
+        return None
+    return record.get("code") or dict.fromkeys(cache.digests(), migration.UNDIGESTED)
+
+
 def with_stored_defaults(
     folder: Folder, config: settings.AnyRun, flagged: Collection[str]
 ) -> settings.AnyRun:
-    """Gives a run that began with format 1 the defaults and the starter corpus of that time."""
-    record = _read(folder)
-    if not record or _began_with(record) > 1:
+    """Gives a run the defaults, the splits and the starter corpus that it began with."""
+    if not (record := _read(folder)):
         return config
-    return migration.from_format_1(config, _given(record), flagged)
+    return migration.with_stored_defaults(config, _given(record), flagged, _began_with(record))
 
 
 def with_stored_values(folder: Folder, config: settings.AnyRun) -> settings.AnyRun:
@@ -119,6 +125,7 @@ def hold(folder: Folder, config: settings.AnyRun, inputs: dict[str, Any]) -> Ite
             "config": with_stored_values(folder, config).model_dump(),
             "given": config.model_dump(),
             "inputs": inputs,
+            "code": stored_code(folder) or cache.digests(),
         }
         storage.write_json(folder.path / _RECORD, record)
         folder.push()

@@ -1,11 +1,14 @@
 """Reads finished trials from their work folders, and ranks them."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from red_jax import errors
 from red_jax.checkpoints import saved_model
 from red_jax.config import config_flags, settings, user_functions
+from red_jax.corpora import sources
 from red_jax.evaluation.reports import tables
 from red_jax.sweeps.grid import Trial
 from red_jax.system import folders, storage
@@ -32,7 +35,7 @@ class Result:
 
 
 def read(trial: Trial) -> Result:
-    """Returns the trial's figures, if its folder has a finished model of exactly its config."""
+    """Returns the trial's figures, if its folder has a finished model of its config and data."""
     model = trial.folder / saved_model.FINAL
     if not folders.at(trial.folder).has(f"{saved_model.FINAL}/{saved_model.MANIFEST}"):
         return Result(trial, "not finished")
@@ -48,6 +51,8 @@ def read(trial: Trial) -> Result:
             code = manifest.get("provenance", {}).get("parts", {}).get("generator", {}).get("code")
             if (code or {}) != user_functions.fingerprints(user_functions.load(wanted.loss)):
                 return Result(trial, "has other settings")
+        if _has_other_data(wanted, manifest.get("provenance", {}).get("parts", {})):
+            return Result(trial, "has other data")
         steps = (model / trial.config.task / "weights").iterdir()
         step = max((path for path in steps if path.name.isdigit()), key=lambda p: int(p.name))
         report = storage.read_json(step / "facts" / "metadata")
@@ -73,6 +78,19 @@ def table(results: Sequence[Result]) -> tables.Table:
     ]
     caption = f"Validation figures, by {figure}, {'lowest' if sign > 0 else 'highest'} first."
     return tables.Table(caption, [*first.values, *names, "step", "status"], rows)
+
+
+def _has_other_data(config: settings.AnyRun, origins: Mapping[str, Any]) -> bool:
+    """Whether a corpus that the trial learned from has been edited since."""
+    for kind, origin in origins.items():
+        data: settings.Source = config.data
+        if isinstance(config, settings.PredictorRun) and kind in settings.PUBLIC_SETS:
+            data = config.labeller_data(kind)
+        if not origin.get("borrowed"):
+            with contextlib.suppress(errors.UserError):  # The table may be read on another machine.
+                if origin["corpus"]["fingerprint"] not in sources.fingerprints(**data.reading()):
+                    return True
+    return False
 
 
 def _criterion(trial: Trial) -> tuple[str, int]:

@@ -71,3 +71,12 @@ def test_the_official_split_has_its_published_sizes_and_trains_on_all_others():
     given = (records.Dialogue(name, (), "test") for name in [*ids, "another"])
     sizes = collections.Counter(one.split for one in benchmarks.with_official_split(given))
     assert sizes == {"validation": 2762, "test": 2542, "train": 1}
+
+
+def test_empathetic_dialogues_has_its_published_split_except_for_a_stored_model(monkeypatch):
+    ids = [line.split()[0] for line in benchmarks.OFFICIAL_SPLIT.read_text().splitlines()[1:]]
+    by_id = [records.Dialogue(name, (), records.hashed_split(name)) for name in ids]
+    monkeypatch.setattr(sources.downloads, "fetch", lambda _: [benchmarks.OFFICIAL_SPLIT])
+    monkeypatch.setattr(sources, "_read_folder", lambda *_: iter(by_id))
+    assert {one.split for one in sources.read("empathetic_dialogues")} == {"validation", "test"}
+    assert list(sources.read("empathetic_dialogues", split_by="id")) == by_id

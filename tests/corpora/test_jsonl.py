@@ -30,11 +30,11 @@ def test_text_is_kept_exactly():
     assert jsonl.from_json({"turns": [text]}, "1").turns[0].text == text
 
 
-def test_a_missing_split_follows_the_hash_of_the_id():
+def test_a_missing_split_follows_the_hash_of_the_opening():
     for number in range(100):
         bucket = int(hashlib.sha256(str(number).encode()).hexdigest(), 16) % 100
         expected = "train" if bucket < 80 else "validation" if bucket < 90 else "test"
-        assert jsonl.from_json({"id": number, "turns": ["a"]}, "unused").split == expected
+        assert jsonl.from_json({"id": "a", "turns": [str(number)]}, "unused").split == expected
 
 
 def test_spans_still_mark_their_words_after_messages_are_joined():

@@ -75,11 +75,12 @@ def test_a_score_is_the_plain_cross_entropy_of_the_part_which_has_a_gradient(mod
 
 
 def test_a_score_says_what_was_cut_and_bad_input_names_its_cause(model):
-    score = model.score("It was a long day. " * 99, "That is hard. " * 99)
+    score = model.score("It was a long day. " * 99, REPLY)
     limit = model.network("generator").part.spec.features.response_length
-    assert score.truncated and score.cut_off and len(score.tokens) == limit
+    assert score.truncated and not score.cut_off
     assert model.batch_scores([], []) == model.batch_candidates([]) == []
     for call, message in [
+        (lambda: model.score(PROMPT, "That is hard. " * 99), f"limit of {limit} tokens"),
         (lambda: model.score(PROMPT, " "), "The reply: The text is empty"),
         (lambda: model.score(PROMPT, REPLY, empathy_level=9), "from 0 to 6"),
         (lambda: model.batch_scores([PROMPT], [REPLY, REPLY]), "one for each"),

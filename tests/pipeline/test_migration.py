@@ -47,6 +47,19 @@ def test_the_same_command_resumes_with_the_old_shape_corpus_and_recipe_every_tim
             assert json.loads((old / "run.json").read_text())["format"] == 2
 
 
+def test_a_run_of_format_2_keeps_its_splits_and_a_new_one_divides_by_the_opening(old):
+    assert resumed(old / "new").data.split_by == "opening"
+    given = resumed(old / "new").model_dump()
+    for data in (given["data"], given["emobert"]["data"], given["epitome"]["data"]):
+        del data["split_by"]
+    (old / "run.json").write_text(json.dumps({"format": 2, "config": given, "inputs": {}}))
+    for _ in range(2):
+        config = resumed(old)
+        assert config.data.split_by == config.epitome.data.split_by == "id"
+        with workdir.hold(folders.at(old), config, {}):
+            pass
+
+
 def test_a_flag_still_counts_and_a_new_folder_gets_the_new_defaults(old):
     new = resumed(old / "new")
     assert new.data.source == "starter" and new.decoding.rerank and new.data.keep_both_ends

@@ -173,6 +173,7 @@ def test_a_stage_is_planned_anew_only_when_something_that_it_depends_on_changes(
         "generator"
     ]
     assert changed(model__width=32) == ["predictor", "generator"]
+    assert changed(train__seed=1) == ["predictor", "generator"]
     assert changed(epitome__loss__rationale_weight=1) == ["epitome"]
     assert changed(emobert__train__seed=1) == ["emobert"]
     assert changed(decoding__beam_size=2, emobert__train__checkpoint_every=3) == []

@@ -10,6 +10,7 @@ from etils import epath
 from red_jax import errors
 from red_jax.checkpoints import parts, saved_model
 from red_jax.evaluation.reports import tables
+from red_jax.corpora import sources
 from red_jax.sweeps import grid, results, runner
 from red_jax.tasks import classification, empathy, generation
 
@@ -25,10 +26,10 @@ def plan(tmp_path):
     return make
 
 
-def finish(trial, **figures):
+def finish(trial, provenance=(), **figures):
     """Leaves what a finished run does, as far as a sweep reads it."""
     model = pathlib.Path(trial.folder) / "model"
-    saved_model.SavedModel(model, trial.config.model_dump(), ()).write_manifest()
+    saved_model.SavedModel(model, trial.config.model_dump(), (), dict(provenance)).write_manifest()
     facts = model / trial.config.task / "weights/9/facts"
     facts.mkdir(parents=True, exist_ok=True)
     (facts / "metadata").write_text(json.dumps({"step": 9, "validation": figures}))
@@ -106,6 +107,16 @@ def test_a_model_of_other_settings_or_a_damaged_one_is_no_result(plan):
     assert results.read(trial).finished and not results.read(longer).finished
     (trial.folder / "model/epitome/weights/9/facts/metadata").write_text("{")
     assert results.read(trial).status.startswith("unreadable")
+
+
+def test_a_trial_whose_data_has_changed_is_no_result(plan, tmp_path):
+    (table := tmp_path / "pairs.csv").write_text("prompt,response\na,b")
+    [trial] = plan("train.seed=1", fixed=[f"--config.data.source={table}"])
+    origin = {"corpus": {"fingerprint": sources.fingerprint(str(table))}}
+    finish(trial, provenance={"parts": {"epitome": origin}}, macro_f1=0.5)
+    assert results.read(trial).finished
+    table.write_text("prompt,response\na,c")
+    assert results.read(trial).status == "has other data"
 
 
 def test_trials_are_ranked_by_the_figure_that_keeps_a_checkpoint():

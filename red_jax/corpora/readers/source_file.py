@@ -35,6 +35,7 @@ class SourceFile:
     summary: Summary = dataclasses.field(default_factory=Summary)
     skip_oversized: bool = False
     origins: Origins | None = None
+    split_by: records.SplitBy = "opening"
     _ordinal: int = dataclasses.field(default=0, init=False)
 
     @property
@@ -98,6 +99,8 @@ class SourceFile:
         except errors.UserError:
             self._raise_at_message(kept, place)
             raise
+        if self.split_by == "id" and not fields["split"]:
+            dialogue = dataclasses.replace(dialogue, split=records.hashed_split(dialogue.id))
         self._ordinal += 1
         self.count("messages joined to the same role's previous one", len(kept) - len(runs))
         if self.origins is not None:
