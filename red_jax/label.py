@@ -4,6 +4,7 @@ python -m red_jax.label --model=runs/epimeed_plus/model --input=dialogues.csv
 """
 
 import functools
+import pathlib
 from collections.abc import Sequence
 
 from absl import flags
@@ -11,6 +12,7 @@ from absl import flags
 import red_jax
 from red_jax import cli, errors
 from red_jax.cli import host_flags, input_source, labelling
+from red_jax.system import overwrites, storage
 
 _MODEL = flags.DEFINE_string("model", None, "A saved model, or a work folder.")
 _INPUT = flags.DEFINE_string("input", None, "A corpus's name, a file or a folder.")
@@ -25,6 +27,8 @@ def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
     if not (_MODEL.value and _INPUT.value):
         raise errors.UserError("Give --model and --input.")
+    in_place = _OUTPUT.value and overwrites.is_same(_INPUT.value, _OUTPUT.value)
+    check = storage.unchanged(pathlib.Path(_INPUT.value).expanduser()) if in_place else None
     job = labelling.validate(_INPUT.value, _COLUMNS.value, _OUTPUT.value)
     may_replace = job.keeps_all and not _RELABEL.value
     inputs = [None if may_replace else _INPUT.value, *input_source.model_files(_MODEL.value)]
@@ -38,7 +42,7 @@ def main(words: Sequence[str]) -> None:
         hardware.prepare_process()
         label = functools.partial(red_jax.load(_MODEL.value).label, relabel=_RELABEL.value)
         labelled = answering.answers(label, job.source.chunks("label", _CHUNK))
-        answering.write(job.records(labelled), _OUTPUT.value)
+        answering.write(job.records(labelled), _OUTPUT.value, check)
 
 
 if __name__ == "__main__":

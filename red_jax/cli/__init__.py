@@ -106,18 +106,20 @@ def check_output(path: str | None, inputs: Iterable[overwrites.Path | None]) -> 
     overwrites.refuse([path or overwrites.STANDARD_OUTPUT], [*inputs, *flagfiles])
 
 
-def write_records(records: Iterable[Mapping[str, Any]], path: str | None) -> None:
+def write_records(
+    records: Iterable[Mapping[str, Any]], path: str | None, check: storage.Check | None = None
+) -> None:
     """Writes a table if the name ends in .csv, .xlsx or .parquet, or else streams JSON lines."""
     if path and table_files.is_table(path):
-        table_files.write(pathlib.Path(path).expanduser(), list(records))
+        table_files.write(pathlib.Path(path).expanduser(), list(records), check)
         return
-    with output(path) as file:
+    with output(path, check) as file:
         for record in records:
             print(jsonl.one_line(record), file=file, flush=True)
 
 
 @contextlib.contextmanager
-def output(path: str | None) -> Iterator[TextIO]:
+def output(path: str | None, check: storage.Check | None = None) -> Iterator[TextIO]:
     """Yields standard output, or a file that replaces `path` only once it is complete."""
     options: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace"}
     if not path:
@@ -133,5 +135,5 @@ def output(path: str | None) -> Iterator[TextIO]:
             yield stack.enter_context(open(number, "w", closefd=False, **options))
             return
         if target.is_file() or not target.exists():  # A pipe or a device cannot be replaced.
-            target = stack.enter_context(storage.atomic_replace(target.resolve()))
+            target = stack.enter_context(storage.atomic_replace(target.resolve(), check))
         yield stack.enter_context(target.open("w", **options))

@@ -7,6 +7,7 @@ from typing import Any
 from red_jax import cli
 from red_jax.records import Dialogue
 from red_jax.runtime import hosts
+from red_jax.system import storage
 
 Json = dict[str, Any]
 
@@ -19,6 +20,6 @@ def answers(
         yield from records
 
 
-def write(records: Iterable[Json], path: str | None) -> None:
+def write(records: Iterable[Json], path: str | None, check: storage.Check | None = None) -> None:
     """Host 0 writes the records to `path` or to standard output."""
-    cli.write_records(records, path if hosts.is_leader() else os.devnull)
+    cli.write_records(records, path if hosts.is_leader() else os.devnull, check)

@@ -17,7 +17,7 @@ from typing import Any
 import filelock
 
 from red_jax import errors
-from red_jax.system import leases, paths, storage
+from red_jax.system import leases, paths, permissions, scratch
 
 # Each of these marks its folder as complete, so it is uploaded last and deleted first.
 STEP_MARKER = "_CHECKPOINT_METADATA"
@@ -55,8 +55,8 @@ class Folder:
 
     @contextlib.contextmanager
     def hold(self, on_busy: Callable[[], None]) -> Iterator[None]:
-        """Locks the folder. If another run holds the lock, calls `on_busy` and waits for it."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        """Makes the folder private, and locks it. If it is busy, calls `on_busy` and waits."""
+        permissions.private_folder(self.path)
         lock = filelock.FileLock(self.path / ".lock")
         try:
             held = lock.acquire(blocking=False)
@@ -64,7 +64,7 @@ class Folder:
             on_busy()
             held = lock.acquire()
         with held:
-            storage.remove_partials(self.path)
+            scratch.remove_abandoned(self.path)
             yield
 
     def delete(self) -> None:

@@ -22,7 +22,7 @@ def refuse(outputs: Iterable[Path], inputs: Iterable[Path | None], flag: str = "
     read = [_expanded(path) for path in inputs if path]
     for output in map(_expanded, outputs):
         for path in read:
-            if path.exists() and any(_is_same(output, one) for one in path.resolve().parents):
+            if path.exists() and any(is_same(output, one) for one in path.resolve().parents):
                 raise errors.UserError(
                     f"{path} is in a folder that would be emptied. Move it away."
                 )
@@ -34,7 +34,7 @@ def refuse(outputs: Iterable[Path], inputs: Iterable[Path | None], flag: str = "
                 )
 
 
-def _is_same(first: Path, second: Path) -> bool:
+def is_same(first: Path, second: Path) -> bool:
     """Tells whether two names lead to one file or folder that exists."""
     with contextlib.suppress(OSError):
         return _expanded(first).samefile(_expanded(second))
@@ -60,9 +60,9 @@ def _replaces(output: pathlib.Path, path: pathlib.Path) -> bool:
     # A shell has just made the empty file to which it redirects the output.
     if not stat.S_ISREG(status.st_mode) or not status.st_size:
         return False
-    if any(_is_same(one, path) for one in (target, output.parent, *target.parents)):
+    if any(is_same(one, path) for one in (target, output.parent, *target.parents)):
         return True
-    return any(_is_same(target, one) for one in path.rglob("*"))  # A folder may hold links.
+    return any(is_same(target, one) for one in path.rglob("*"))  # A folder may hold links.
 
 
 def _expanded(path: Path) -> pathlib.Path:

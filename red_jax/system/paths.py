@@ -1,7 +1,12 @@
 """Where downloads, finished stages and compiled programs are kept."""
 
+import contextlib
 import os
 import pathlib
+
+from red_jax.system import permissions
+
+_PRIVATE = ("stages", "evaluations", "endpoints")  # These hold people's words.
 
 
 def in_bucket(address: str | os.PathLike[str]) -> bool:
@@ -9,10 +14,18 @@ def in_bucket(address: str | os.PathLike[str]) -> bool:
 
 
 def cache() -> pathlib.Path:
-    """Returns `RED_JAX_CACHE`, or else `red_jax` in the user's cache folder. It is always local."""
+    """Returns `RED_JAX_CACHE`, or else `red_jax` in the user's cache folder. It is always local.
+
+    A new one is private. One that exists may have other uses, so only our parts of it are closed.
+    """
+    home = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "red_jax"
     if (chosen := os.environ.get("RED_JAX_CACHE")) and not in_bucket(chosen):
-        return pathlib.Path(chosen).expanduser().resolve()
-    return pathlib.Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "red_jax"
+        home = pathlib.Path(chosen).expanduser().resolve()
+    with contextlib.suppress(OSError):  # Inference works without a cache that it can write to.
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in _PRIVATE:
+            permissions.private_folder(home / name)
+    return home
 
 
 def stages() -> str:

@@ -1,42 +1,81 @@
 """Atomic writes, versioned JSON files, and fingerprints."""
 
 import contextlib
-import glob
 import hashlib
 import json
 import os
 import pathlib
-import shutil
-import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from red_jax import errors
+from red_jax.system import permissions, scratch
+
+Check = Callable[[], object]  # Called just before a file is replaced, and raises to prevent that.
 
 
 @contextlib.contextmanager
-def atomic_replace(path: pathlib.Path) -> Iterator[pathlib.Path]:
-    """Yields a hidden path. The file or folder written there replaces `path` on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        yield partial
-        if partial.is_file():
-            with partial.open("rb") as file:
+def atomic_replace(path: pathlib.Path, check: Check | None = None) -> Iterator[pathlib.Path]:
+    """Yields a hidden path. The file or folder written there replaces `path` on success.
+
+    It takes the permissions of what it replaces. Of several writers, the last to finish wins.
+    """
+    with scratch.beside(path) as work:
+        new = work / "new"
+        yield new
+        if new.is_file():
+            with new.open("rb") as file:
                 os.fsync(file.fileno())
-        elif path.exists():  # A folder cannot be renamed over another, so the old one moves aside.
-            path.rename(partial.with_suffix(".old.partial"))
-        partial.replace(path)
-        for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-            _remove(leftover)  # That old folder, and whatever a killed writer left.
-    finally:
-        _remove(partial)
+        permissions.inherit(path, new)
+        if check:
+            check()
+        if new.is_dir() and path.is_dir():  # A folder cannot be renamed over another.
+            _rename_all([(path, work / "old"), (new, path)])
+        else:
+            new.replace(path)
 
 
-def remove_partials(folder: pathlib.Path) -> None:
-    """Removes what killed writers left. Nothing else may be writing in the folder."""
-    for leftover in list(folder.rglob(f".*.{'[0-9a-f]' * 8}.partial")):
-        _remove(leftover)
+@contextlib.contextmanager
+def replace_files(
+    folder: pathlib.Path, names: Sequence[str], check: Check
+) -> Iterator[pathlib.Path]:
+    """Yields a hidden folder. On success, its files replace all of `names` in `folder`.
+
+    Other files stay. The old files all leave before the new ones arrive, in the order of `names`,
+    so that not even a kill between two renames leaves some of each.
+    """
+    folder = folder.resolve()
+    with scratch.beside(folder, to_fill=True) as work:
+        (new := work / "new").mkdir()
+        (old := work / "old").mkdir()
+        yield new
+        arriving = [(new / name, folder / name) for name in names if (new / name).exists()]
+        for file, replaced in arriving:
+            permissions.inherit(replaced, file)
+        check()
+        leaving = [(folder / name, old / name) for name in names if (folder / name).is_file()]
+        _rename_all([*reversed(leaving), *arriving])
+
+
+def unchanged(path: pathlib.Path) -> Check:
+    """Returns a check that nothing has made, written to or replaced `path` since this call."""
+
+    def stamp() -> tuple[int, ...] | None:
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            return status.st_ino, status.st_size, status.st_mtime_ns
+        return None
+
+    before = stamp()
+
+    def check() -> None:
+        if stamp() != before:
+            raise errors.UserError(
+                f"Another program has written {path} since this command began, so it is left as "
+                "it is. Run the command again when the other has finished."
+            )
+
+    return check
 
 
 def write_text(path: pathlib.Path, text: str) -> None:
@@ -91,8 +130,15 @@ def checksum(path: pathlib.Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _remove(path: pathlib.Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)
+def _rename_all(moves: Sequence[tuple[pathlib.Path, pathlib.Path]]) -> None:
+    """Makes all the moves or, after an error or Ctrl-C, none."""
+    with contextlib.ExitStack() as undo:
+        for source, target in moves:
+            undo.callback(_move_back, source, target)
+            source.rename(target)
+        undo.pop_all()
+
+
+def _move_back(source: pathlib.Path, target: pathlib.Path) -> None:
+    if not source.exists() and target.exists():
+        target.rename(source)

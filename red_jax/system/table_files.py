@@ -25,11 +25,13 @@ def is_table(path: str | pathlib.Path | None) -> bool:
     return pathlib.Path(path or "").suffix.lower() in _WRITERS
 
 
-def write(path: pathlib.Path, records: Sequence[Mapping[str, Any]]) -> None:
+def write(
+    path: pathlib.Path, records: Sequence[Mapping[str, Any]], check: storage.Check | None = None
+) -> None:
     """Writes a row for each record, under every key that any has, in the format of the suffix."""
     header = list({key: None for record in records for key in record})
     rows = [[record.get(key) for key in header] for record in records]
-    with storage.atomic_replace(path.resolve()) as new:
+    with storage.atomic_replace(path.resolve(), check) as new:
         _WRITERS[path.suffix.lower()](new, header, rows)
 
 
