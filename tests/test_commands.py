@@ -1,6 +1,7 @@
 """The commands, run as a user runs them."""
 
 import json
+import pathlib
 import shutil
 import subprocess
 import sys
@@ -52,6 +53,16 @@ def test_a_killed_run_can_be_loaded_and_resumes_to_the_same_losses_reusing_every
     assert steps(tmp_path) == steps(workdir)
 
 
+def test_a_work_folder_is_private_and_its_models_can_be_published(workdir, _isolated):
+    assert workdir.stat().st_mode & 0o077 == 0
+    found = [*workdir.glob("model/**/*"), *workdir.glob("best/**/*")]
+    for path in filter(pathlib.Path.is_file, found):
+        for local in (workdir.parent, _isolated, processes.ROOT):
+            assert bytes(local) + b"/" not in path.read_bytes(), path
+    parts = [workdir / "model" / kind for kind in toys.KINDS]
+    assert {path.stat().st_mode for path in parts} == {(workdir / "model").stat().st_mode}
+
+
 def test_another_runs_folder_is_refused_and_left_alone(train, workdir):
     def contents():
         return {path: path.read_bytes() for path in workdir.rglob("*") if path.is_file()}
@@ -88,6 +99,34 @@ def test_label_writes_the_same_dialogues_filled_in(command, workdir, tmp_path):
     ((speaker, listener),) = (line["turns"] for line in toys.json_lines(output.read_text()))
     assert speaker == {"role": "speaker", "text": "Hi.", "label": "proud"}
     assert listener["label"] in labels.LABELS and tuple(listener["empathy"]) == labels.MECHANISMS
+
+
+APPEND_WHILE_LABELLING = """
+import runpy, sys, types, red_jax
+from red_jax.corpora import jsonl
+
+def label(dialogues, relabel):
+    with open(sys.argv[-1].removeprefix("--output="), "a") as file:
+        file.write(sys.stdin.read())
+    return list(map(jsonl.to_json, dialogues))
+
+red_jax.load = lambda _: types.SimpleNamespace(label=label)
+runpy.run_module("red_jax.label", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("appended", ["", '{"id": "late", "turns": ["Hello."]}\n'])
+def test_label_replaces_its_input_only_if_nothing_was_appended_meanwhile(tmp_path, appended):
+    path, line = tmp_path / "in.jsonl", '{"id": "d", "turns": ["Hi.", "Why?"]}\n'
+    path.write_text(line)
+    flags = "--model=stand-in", f"--input={path}", f"--output={path}"
+    words = [sys.executable, "-c", APPEND_WHILE_LABELLING, *flags]
+    result = subprocess.run(words, input=appended, capture_output=True, text=True)
+    if appended:
+        assert result.returncode == 1 and "Another program has written" in result.stderr
+        assert path.read_text() == line + appended
+    else:
+        assert result.returncode == 0 and '"role": "speaker"' in path.read_text()
 
 
 @pytest.mark.parametrize("name", ["generate", "label"])

@@ -30,6 +30,8 @@ from red_jax.system import storage
 Kind = Literal["emobert", "epitome", "predictor", "generator"]
 
 WEIGHTS = "weights"
+# Orbax writes its absolute path into this file, and reads only whether it exists. Ours are empty.
+COMMIT_MARKER = "commit_success.txt"
 _SPEC = "part.json"
 _BASE = "base.safetensors"  # With LoRA, the frozen weights. `weights/` then has only the adapters.
 
@@ -210,7 +212,14 @@ def fingerprint(folder: pathlib.Path) -> str:
 
 def copy(source: pathlib.Path, target: pathlib.Path) -> None:
     """Copies a part with its best weights alone. `target` appears only when it is complete."""
+
+    def copy_file(old: str, new: str) -> None:
+        if new.endswith(COMMIT_MARKER):  # An older release left a path in it.
+            pathlib.Path(new).touch()
+        else:
+            shutil.copy2(old, new)
+
     with storage.atomic_replace(target) as partial:
         shutil.copytree(source, partial, ignore=shutil.ignore_patterns(WEIGHTS))
         step = best_step(source)
-        shutil.copytree(step, partial / WEIGHTS / step.name)
+        shutil.copytree(step, partial / WEIGHTS / step.name, copy_function=copy_file)

@@ -93,6 +93,8 @@ class CheckpointStore:
         def write() -> None:
             with self._saving(step), _checkpointer() as checkpointer:
                 checkpointer.save(self._folder / str(step), items, force=True)
+                for marker in (self._folder / str(step)).rglob(parts.COMMIT_MARKER):
+                    marker.write_bytes(b"")
                 self._prune()
 
         self._background.start(write)
