@@ -17,6 +17,20 @@ TINY = ["--config=configs/epimeed_plus.py:tiny", *BRIEF]
 _PATIENCE_SECONDS = 900
 
 
+def killed_at(function, module, *words):
+    """Runs a command, which gets SIGKILL when it calls `function`, given as `module:name`."""
+    owner, name = function.split(":")
+    program = (
+        f"import os, runpy, {owner}\n"
+        f"{owner}.{name} = lambda *_, **__: os.kill(os.getpid(), 9)\n"
+        f"runpy.run_module({module!r}, run_name='__main__')"
+    )
+    words = [sys.executable, "-c", program, *map(str, words)]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    result = subprocess.run(words, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert result.returncode == -9, result.stderr
+
+
 class Process(subprocess.Popen):
     """Its `gs://` is the stand-in bucket."""
 

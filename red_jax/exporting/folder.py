@@ -4,7 +4,6 @@ import contextlib
 import os
 import pathlib
 import shutil
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +16,9 @@ from red_jax.exporting import card, prompts
 from red_jax.inference import generation
 from red_jax.system import paths, storage
 
-_CONFIG = "config.json"
+_CONFIG, _GENERATION, _WEIGHTS = "config.json", "generation_config.json", "model.safetensors"
+# Nothing loads without the config, so it appears last.
+_FILES = (*prompts.FILES, _GENERATION, _WEIGHTS, saved_model.CARD, card.MANIFEST, _CONFIG)
 
 
 def write(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> pathlib.Path:
@@ -40,10 +41,10 @@ def write(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> path
         with errors.located(os.fspath(model)):
             prompts.write(part, new)
         storage.write_json(new / _CONFIG, config)
-        storage.write_json(new / "generation_config.json", _generation(part, decoding))
+        storage.write_json(new / _GENERATION, _generation(part, decoding))
         storage.write_text(new / saved_model.CARD, card.write(saved, part))
         shutil.copyfile(saved.folder / saved_model.MANIFEST, new / card.MANIFEST)
-        _write_weights(saved, part, new / "model.safetensors")
+        _write_weights(saved, part, new / _WEIGHTS)
     return target
 
 
@@ -127,16 +128,10 @@ def _check_free(target: pathlib.Path) -> None:
 @contextlib.contextmanager
 def _all_or_nothing(target: pathlib.Path) -> Iterator[pathlib.Path]:
     """Yields a hidden folder, whose files appear in `target` on success."""
-    # An existing folder may be a mount point or a shell's own, so it is filled and not replaced.
-    parent = target if target.exists() else target.parent
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=parent) as scratch:
-        new = pathlib.Path(scratch, "new")
-        new.mkdir()
-        yield new
-        _check_free(target)
-        if not target.exists():
-            new.rename(target)
-        else:  # Nothing loads without the config, so it moves last.
-            for file in sorted(new.iterdir(), key=lambda file: file.name == _CONFIG):
-                file.rename(target / file.name)
+    if target.exists():  # It may be a mount point or a shell's own, so it is not replaced.
+        with storage.replace_files(target, _FILES, lambda: _check_free(target)) as new:
+            yield new
+    else:
+        with storage.atomic_replace(target, storage.unchanged(target)) as new:
+            new.mkdir()
+            yield new

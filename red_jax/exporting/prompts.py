@@ -29,10 +29,12 @@ _ESCAPE = "\ufdd1"  # Keeps a typed special token as text, and the digit after i
 # What `text.mask_numerals` masks, for an engine that allows no lookahead within a lookbehind.
 _NUMERALS = rf"(?<![\d{_ESCAPE}])(?!(?<=<|</)3+(?!\d))\d+(?:[.,:]\d+)*"
 _TEMPLATE = pathlib.Path(__file__).with_name("chat_template.jinja")
+_ABOUT = "tokenizer_config.json"
+FILES = (tokenization.ChatTokenizer.filename, _ABOUT, _TEMPLATE.name)
 
 
 def write(part: parts.Part, folder: pathlib.Path) -> None:
-    """Writes the tokenizer's three files, and checks Transformers' prompts against ours."""
+    """Writes the tokenizer's `FILES`, and checks Transformers' prompts against ours."""
     import transformers  # It is slow to import.
 
     part.tokenizer.save(folder)
@@ -50,7 +52,7 @@ def write(part: parts.Part, folder: pathlib.Path) -> None:
         "model_input_names": ["input_ids", "attention_mask"],
         "clean_up_tokenization_spaces": False,
     }
-    storage.write_json(folder / "tokenizer_config.json", about)
+    storage.write_json(folder / _ABOUT, about)
 
     theirs = transformers.AutoTokenizer.from_pretrained(folder)
     for always_split in (False, True):  # A plain text also suits programs with other tokenizers.

@@ -172,3 +172,12 @@ def test_a_file_that_appears_during_the_export_is_kept(tmp_path, monkeypatch):
     with pytest.raises(UserError, match="an export replaces nothing"):
         folder.write(DECODER, tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["."]
+
+
+def test_a_killed_export_leaves_nothing_among_the_files_to_publish(tmp_path):
+    (tmp_path / "out" / ".git").mkdir(parents=True)
+    flags = f"--model={DECODER}", f"--output={tmp_path / 'out'}"
+    processes.killed_at("red_jax.checkpoints.parts:write_tensors", "red_jax.export", *flags)
+    assert names(tmp_path / "out") == {".git"} and len(names(tmp_path)) == 2
+    folder.write(DECODER, tmp_path / "out")
+    assert names(tmp_path / "out") == FILES | {".git"} and names(tmp_path) == {"out"}
