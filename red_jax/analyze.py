@@ -59,8 +59,9 @@ def main(words: Sequence[str]) -> None:
         search = statistics.TopicSearch(encoder.sentences, thresholds, _TOPIC_PROMPTS.value)
         about["encoder"] = encoder.name
     found: dict[str, Any] = about | statistics.gather(_labelled(source, saved), search)
-    storage.write_json(output / _FILES[0], found)
-    storage.write_text(output / _FILES[1], report.render(found))
+    with folder.replace(output, _FILES, statistics.FORMAT) as new:
+        storage.write_json(new / _FILES[0], found)
+        storage.write_text(new / _FILES[1], report.render(found))
     log = logging.getLogger("red_jax")
     for name, reason in found["missing"].items():
         log.warning("Left out: %s. %s", name, reason)

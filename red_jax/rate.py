@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from absl import flags
 
 from red_jax import cli, errors
-from red_jax.apps.rating import design, payments, report, store
+from red_jax.apps.rating import design, payments, report, results, store
 from red_jax.cli import safety_flags
 from red_jax.config import settings
+from red_jax.evaluation.reports import folder as report_folder
 from red_jax.evaluation.reports import replies, tables
 from red_jax.safety import helplines
 from red_jax.system import extras, overwrites, text_files
@@ -43,6 +44,7 @@ def create(folder: pathlib.Path) -> None:
         if not (consent := file.read().strip()):
             raise errors.UserError(f"{terms} is empty. Write the terms that raters agree to.")
     overwrites.refuse([folder / name for name in report.FILES], [*_REPLIES.value, terms], "--study")
+    report_folder.check_owner(folder, report.FILES, results.FORMAT)
     written = replies.read(*_REPLIES.value)
     batches = design.batches(written, chosen)
     store.create(folder, chosen, batches, consent)

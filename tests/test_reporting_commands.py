@@ -14,7 +14,7 @@ from red_jax.corpora import sources
 from red_jax.evaluation.metrics import evaluation, plan, report
 from red_jax.evaluation.reports import replies
 from red_jax.inference import labellers
-from tests import toys
+from tests import processes, toys
 
 MARKUP = "</script><script>document.title='run'</script><a href='x'>link</a>"
 AWKWARD = ["=1+1", f"{MARKUP}\n😢", ""]
@@ -186,3 +186,12 @@ def test_a_corpus_is_labelled_and_analysed(command, workdir, visit, bare, tmp_pa
     check_page(page, "Corpus analysis")
     assert page.locator(".sankey-link").count() == len(found["flow"])
     assert page.get_by_role("rowheader", name=MARKUP).count() == 1
+
+
+def test_a_killed_evaluation_leaves_the_earlier_report_whole(bare, tmp_path):
+    stored = processes.ROOT / "tests" / "formats" / "1-evaluation"
+    output = shutil.copytree(stored, tmp_path / "report")
+    before = {path: path.read_bytes() for path in output.iterdir()}
+    flags = f"--replies={stored / 'replies.jsonl'}", "--encoder=", f"--output={output}"
+    processes.killed_at("red_jax.evaluation.reports.tables:to_latex", "red_jax.evaluate", *flags)
+    assert {path: path.read_bytes() for path in output.iterdir()} == before

@@ -5,8 +5,8 @@ from typing import Any, get_args
 
 from red_jax.apps.rating import payments, results, statistics, store
 from red_jax.apps.rating.design import GRADES
-from red_jax.evaluation.reports import charts, page, tables
-from red_jax.system import storage
+from red_jax.evaluation.reports import charts, folder, page, tables
+from red_jax.system import permissions, storage
 
 Summary = Mapping[str, Any]
 
@@ -56,9 +56,12 @@ def write(study: store.Study, rates: payments.Rates | None = None) -> Summary:
         ),
         "ratings.csv": tables.to_csv(_ratings(found)),
     }
-    for name, text in texts.items():
-        storage.write_text(study.folder / name, text)
-    storage.write_json(study.folder / "report.json", summary)
+    with folder.replace(study.folder, FILES, results.FORMAT) as new:
+        storage.write_json(new / "report.json", summary)
+        for name, text in texts.items():
+            storage.write_text(new / name, text)
+        for name in FILES:
+            permissions.close(new / name)
     return summary
 
 

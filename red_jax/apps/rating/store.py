@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from red_jax import errors
 from red_jax.apps.rating.design import Design, Item
 from red_jax.config import settings
-from red_jax.system import storage
+from red_jax.system import permissions, storage
 
 FORMAT = 3
 FILE = "study.sqlite"
@@ -29,6 +29,7 @@ class Study:
             raise errors.UserError(
                 f"There is no study in {folder}. Make one with `python -m red_jax.rate create`."
             )
+        permissions.close(folder)
         try:
             self._upgrade()
             with self.transaction(writes=False) as database:
@@ -67,14 +68,19 @@ def create(
     folder: pathlib.Path, design: Design, batches: Sequence[Sequence[Item]], consent: str
 ) -> Study:
     """Writes a new study atomically."""
-    if (folder / FILE).exists():
-        raise errors.UserError(f"{folder} already holds a study. Name another --study.")
+
+    def refuse_existing() -> None:
+        if (folder / FILE).exists():
+            raise errors.UserError(f"{folder} already holds a study. Name another --study.")
+
+    refuse_existing()
     try:
         with (
-            storage.atomic_replace(folder / FILE) as partial,
+            storage.atomic_replace(folder / FILE, refuse_existing) as partial,
             contextlib.closing(sqlite3.connect(partial)) as database,
             database,
         ):
+            permissions.close(partial)  # SQLite gives its journal the same mode.
             database.executescript(f"PRAGMA user_version = {FORMAT};" + _SCHEMA.read_text("utf-8"))
             database.execute(
                 "INSERT INTO study VALUES (?, ?, hex(randomblob(8)))",

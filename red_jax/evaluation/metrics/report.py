@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from red_jax.evaluation.metrics import bootstrap, catalogue, result_tables
 from red_jax.evaluation.metrics.bootstrap import Estimate
-from red_jax.evaluation.metrics.results import Results
+from red_jax.evaluation.metrics.results import FORMAT, Results
 from red_jax.evaluation.reports import charts, page, replies, tables
+from red_jax.evaluation.reports import folder as report_folder
 from red_jax.evaluation.reports.tables import Table
 from red_jax.system import storage
 
@@ -25,13 +26,16 @@ _SHOWN, _FOLDED = 30, 2000  # Prompts on the page.
 
 def write(results: Results, folder: pathlib.Path) -> None:
     """Writes `FILES`, without the replies files if there are none."""
+    with report_folder.replace(folder, FILES, FORMAT) as new:
+        _write_files(results, new)
+
+
+def _write_files(results: Results, folder: pathlib.Path) -> None:
     storage.write_json(folder / "details.json", results.details_json())
     storage.write_json(folder / "metrics.json", results.metrics_json())
-    for name in _REPLIES:
-        if results.replies.systems:
+    if results.replies.systems:
+        for name in _REPLIES:
             replies.write(folder / name, results.replies)
-        else:
-            (folder / name).unlink(missing_ok=True)  # Removes an earlier report's replies.
     storage.write_text(folder / "metrics.csv", tables.to_csv(result_tables.long_form(results)))
     figures = _scores(results)
     figures += [

@@ -68,3 +68,10 @@ def test_create_warns_that_prolific_pays_for_one_batch(command, written, tmp_pat
 )
 def test_a_mistake_is_named(command, tmp_path, words, message):
     assert message in command("rate", *words, f"--study={tmp_path}", status=1).stderr
+
+
+def test_a_study_is_not_made_in_an_evaluations_folder(command, written, tmp_path):
+    replies.write(path := tmp_path / "replies.jsonl", written(3))
+    (tmp_path / "details.json").touch()
+    result = command("rate", "create", f"--study={tmp_path}", f"--replies={path}", status=1)
+    assert "holds an evaluation" in result.stderr and not (tmp_path / "study.sqlite").exists()

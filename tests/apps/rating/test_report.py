@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 
+from red_jax import errors
 from red_jax.apps.rating import report, statistics
 
 GRADE = {"G": "good", "O": "okay", "B": "bad"}
@@ -135,3 +136,22 @@ def test_the_bootstrap_interval_is_near_the_normal_one():
 def test_an_even_split_is_a_tie():
     row = statistics.table_row(np.array([[2, 2, 0], [2, 1, 1], [3, 1, 0], [0, 0, 4]]), seed=0)
     assert (row["ties"].percent, row["good"].percent, row["unanimous"].percent) == (50, 50, 25)
+
+
+@pytest.mark.parametrize("others", [["details.json"], ["details.json", "report.json"], []])
+def test_another_commands_page_is_not_replaced(finished, others):
+    for name in ("report.html", *others):
+        (finished.folder / name).write_text('{"format": 1}')
+    before = {path: path.read_bytes() for path in finished.folder.iterdir()}
+    with pytest.raises(errors.UserError, match="would be replaced"):
+        report.write(finished)
+    assert {path: path.read_bytes() for path in finished.folder.iterdir()} == before
+
+
+def test_a_study_its_journal_and_its_report_are_private(finished):
+    report.write(finished)
+    with finished.transaction() as database:
+        database.execute("UPDATE study SET consent = 'Other terms.'")
+        files = [finished.folder, *finished.folder.iterdir()]
+        assert finished.folder / "study.sqlite-journal" in files
+        assert {path.stat().st_mode & 0o077 for path in files} == {0}

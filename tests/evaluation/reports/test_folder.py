@@ -34,3 +34,15 @@ def test_a_report_may_not_become_part_of_its_own_source(tmp_path):
 def test_a_bucket_is_not_taken_for_a_local_folder():
     with pytest.raises(errors.UserError, match="not a local folder"):
         folder.check_output("gs://bucket/report", NAMES, 1, [])
+
+
+def test_a_study_is_refused_even_if_it_was_made_during_the_run(tmp_path):
+    with (
+        pytest.raises(errors.UserError, match="holds a rating study"),
+        folder.replace(tmp_path, NAMES, 1) as new,
+    ):
+        (new / "details.json").touch()
+        (tmp_path / "study.sqlite").touch()
+    assert [path.name for path in tmp_path.iterdir()] == ["study.sqlite"]
+    with pytest.raises(errors.UserError, match="holds a rating study"):
+        folder.check_output(str(tmp_path), NAMES, 1, [])
