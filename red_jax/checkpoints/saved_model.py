@@ -9,7 +9,7 @@ from red_jax import errors, labels
 from red_jax.checkpoints import hub
 from red_jax.config import settings
 from red_jax.corpora import seen, starter
-from red_jax.system import folders, paths, storage
+from red_jax.system import folders, paths, provenance, storage
 
 FORMAT = 2  # Format 2 added decoder-only generators and config keys. Format 1 reads as it is.
 MANIFEST = "model.json"
@@ -17,6 +17,7 @@ CARD = "README.md"
 # The two saved models of a work folder: the best so far, and the one that a finished run leaves.
 BEST = "best"
 FINAL = "model"
+RUN = "run.json"  # The work folder's own record, which is private and so may hold local paths.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +41,7 @@ class SavedModel:
         manifest: dict[str, Any] = {"format": FORMAT, "parts": self.parts, "labels": labels.LABELS}
         manifest |= {"config": self.config, "given": given or self.config}
         manifest |= {"provenance": self.provenance}
-        storage.write_json(self.folder / MANIFEST, manifest)
+        storage.write_json(self.folder / MANIFEST, provenance.without_local_paths(manifest))
 
 
 def find(path: str | os.PathLike[str]) -> SavedModel:
@@ -74,7 +75,7 @@ def with_first_starter(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_manifest(path: pathlib.Path) -> dict[str, Any]:
-    """Returns the checked content of a `model.json`."""
+    """Returns the checked content of a `model.json`. In a work folder, it has its paths again."""
     manifest = storage.read_json(path, FORMAT)
     for key, kind in (("config", dict), ("parts", list), ("labels", list)):
         if not isinstance(manifest.get(key), kind):
@@ -83,10 +84,13 @@ def read_manifest(path: pathlib.Path) -> dict[str, Any]:
         raise errors.UserError(f"{path} lists other labels than the 41 of red_jax.")
     if any(part not in list(settings.RUNS) for part in manifest["parts"]):
         raise errors.UserError(f"{path} lists other parts than {', '.join(settings.RUNS)}.")
+    model = path.absolute().parent
+    if model.name in (BEST, FINAL) and (run := model.with_name(RUN)).exists():
+        return provenance.with_local_paths(manifest, storage.read_json(run))
     return manifest
 
 
 def _read(folder: pathlib.Path) -> SavedModel:
     manifest = read_manifest(folder / MANIFEST)
-    provenance = manifest.get("provenance", {})
-    return SavedModel(folder, config_of(manifest), tuple(manifest["parts"]), provenance)
+    facts = manifest.get("provenance", {})
+    return SavedModel(folder, config_of(manifest), tuple(manifest["parts"]), facts)

@@ -14,8 +14,8 @@ HELPLINES = flags.DEFINE_string("helplines", None, "A file of helplines, in plac
 LEARNED_SCREEN = flags.DEFINE_bool(
     "learned_screen",
     True,
-    "Gives the crisis screen its encoder, which is downloaded once. --nolearned_screen leaves only "
-    "the rules, which need no network and miss many more crises.",
+    "Gives the crisis screen its encoders, which are downloaded once. --nolearned_screen leaves "
+    "only the rules, which need no network and miss many more crises.",
 )
 
 

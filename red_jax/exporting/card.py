@@ -7,6 +7,7 @@ from red_jax import labels
 from red_jax.checkpoints import parts, saved_model
 from red_jax.corpora import sources
 from red_jax.exporting import prompts
+from red_jax.system import provenance
 
 MANIFEST = "red_jax.json"  # Under its own name, it would make the folder look like a saved model.
 _TEMPLATE = """\
@@ -78,7 +79,7 @@ def write(saved: saved_model.SavedModel, part: parts.Part) -> str:
         version=red_jax.__version__,
         step=parts.best_step(saved.part("generator")).name,
         manifest=MANIFEST,
-        origins=_origins(saved),
+        origins=provenance.without_local_paths(_origins(saved)),
     )
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pathlib
-import shutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from red_jax.checkpoints import llama, parts, saved_model
 from red_jax.config import settings
 from red_jax.exporting import card, prompts
 from red_jax.inference import generation
-from red_jax.system import paths, storage
+from red_jax.system import paths, provenance, storage
 
 _CONFIG, _GENERATION, _WEIGHTS = "config.json", "generation_config.json", "model.safetensors"
 # Nothing loads without the config, so it appears last.
@@ -43,7 +42,8 @@ def write(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> path
         storage.write_json(new / _CONFIG, config)
         storage.write_json(new / _GENERATION, _generation(part, decoding))
         storage.write_text(new / saved_model.CARD, card.write(saved, part))
-        shutil.copyfile(saved.folder / saved_model.MANIFEST, new / card.MANIFEST)
+        manifest = storage.read_json(saved.folder / saved_model.MANIFEST)
+        storage.write_json(new / card.MANIFEST, provenance.without_local_paths(manifest))
         _write_weights(saved, part, new / _WEIGHTS)
     return target
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import red_jax
 from red_jax.checkpoints import parts, saved_model
+from red_jax.system import provenance
 from red_jax.training import validation
 
 SAFETY = pathlib.Path(red_jax.__file__).parent / "safety" / "card.md"
@@ -35,7 +36,8 @@ lacked were model-labelled by the two labellers.
 
 def write(saved: saved_model.SavedModel) -> str:
     """Returns the card of a model that has its provenance."""
-    origins, commit = saved.provenance["parts"], saved.provenance["commit"]
+    origins = provenance.without_local_paths(saved.provenance["parts"])
+    commit = saved.provenance["commit"]
     changes = " and uncommitted changes" if saved.provenance["uncommitted_changes"] else ""
     reports = {kind: parts.read_report(saved.part(kind)) for kind in saved.parts}
     return _TEMPLATE.format(

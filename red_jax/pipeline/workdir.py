@@ -18,7 +18,7 @@ from red_jax.system import folders, paths, storage
 from red_jax.system.folders import Folder
 
 FORMAT = 2
-_RECORD = "run.json"
+_RECORD = saved_model.RUN
 _SHARING_SECONDS = 5  # A network file system may be slow to show a new file.
 _OUTPUTS = (
     saved_model.FINAL,

@@ -11,7 +11,7 @@ from red_jax.config import config_flags, settings, user_functions
 from red_jax.corpora import sources
 from red_jax.evaluation.reports import tables
 from red_jax.sweeps.grid import Trial
-from red_jax.system import folders, storage
+from red_jax.system import folders, provenance, storage
 
 # The metric that selects each task's best checkpoint, and its sign: 1 if lower is better.
 SELECTED_BY = {
@@ -45,7 +45,8 @@ def read(trial: Trial) -> Result:
         manifest = storage.read_json(model / saved_model.MANIFEST, saved_model.FORMAT)
         flagged = dict(config_flags.overrides(trial.flags[2:]))  # After --config and --workdir.
         wanted = workdir.with_stored_defaults(folders.at(trial.folder), trial.config, flagged)
-        if settings.from_config(manifest.get("given") or saved_model.config_of(manifest)) != wanted:
+        given = manifest.get("given") or saved_model.config_of(manifest)
+        if settings.from_config(provenance.with_local_paths(given, wanted.model_dump())) != wanted:
             return Result(trial, "has other settings")  # `train` resumes it or says what differs.
         if isinstance(wanted, settings.GeneratorRun):
             code = manifest.get("provenance", {}).get("parts", {}).get("generator", {}).get("code")

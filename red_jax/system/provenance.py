@@ -19,6 +19,8 @@ _LIBRARIES = (
     "tokenizers", "transformers", "tensorflow-datasets",
 )  # fmt: skip
 _URL = re.compile(r"\b(https?://)(?:\S*@)?([^\s?#]*)\S*", re.IGNORECASE)
+# A whole value or, in a model card, what is between backticks.
+_LOCAL_PATH = re.compile(r"(?:\A|(?<=`))(?=/|~|\.\./)[^`\n]*/([^/`\n]+)/?(?=`|\Z)")
 
 
 def record(seed: int, corpus: Mapping[str, Any], config: Any = None) -> dict[str, Any]:
@@ -85,8 +87,25 @@ def commit(root: pathlib.Path) -> dict[str, Any]:
 
 def without_credentials(value: Any) -> Any:
     """Removes the user, the password and the query from every URL within a JSON value."""
+    return _substituted(value, _URL, r"\1\2")
+
+
+def without_local_paths(value: Any) -> Any:
+    """Shortens each path that leads out of the current folder to `./NAME`, which is no hub name."""
+    return _substituted(value, _LOCAL_PATH, r"./\1")
+
+
+def with_local_paths(value: Any, original: Any) -> Any:
+    """Undoes `without_local_paths`, wherever `original` has the path that was shortened."""
+    if isinstance(value, Mapping) and isinstance(original, Mapping):
+        return {key: with_local_paths(one, original.get(key)) for key, one in value.items()}
+    return original if value == without_local_paths(original) else value
+
+
+def _substituted(value: Any, pattern: re.Pattern[str], new: str) -> Any:
+    substituted = functools.partial(_substituted, pattern=pattern, new=new)
     if isinstance(value, Mapping):
-        return {without_credentials(key): without_credentials(one) for key, one in value.items()}
+        return {substituted(key): substituted(one) for key, one in value.items()}
     if isinstance(value, list | tuple):
-        return [without_credentials(one) for one in value]
-    return _URL.sub(r"\1\2", value) if isinstance(value, str) else value
+        return list(map(substituted, value))
+    return pattern.sub(new, value) if isinstance(value, str) else value

@@ -46,6 +46,9 @@ def test_emoprepend_trains_on_a_users_file_with_named_labellers_and_never_says_a
     folder = run(settings, tmp_path / "run")
     assert parts.fingerprint(folder / "epitome") == parts.fingerprint(workdir / "model" / "epitome")
     assert not (folder / "predictor").exists()
+    stored = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    assert bytes(tmp_path) not in stored and bytes(workdir) not in stored
+    assert saved_model.find(folder).config["data"]["source"] == str(source)
 
     model = red_jax.load(folder, learned_screen=False)
     answer = model.reply("I have slept 4 hours.", beam_size=2, raw=True)

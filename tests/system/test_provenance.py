@@ -63,3 +63,19 @@ def test_a_record_has_the_versions_and_devices_and_no_credential():
     assert (record["red_jax"], record["seed"], record["corpus"]) == (red_jax.__version__, 7, corpus)
     assert record["libraries"]["jax"] == jax.__version__
     assert record["devices"]["kinds"] == {"cpu": 8}
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        ("/home/ada/my chats.csv", "./my chats.csv"),
+        ("~/models/base/", "./base"),
+        ("../../ada/loss.py:focal", "./loss.py:focal"),
+        ("It started from `/home/ada/base`, or so.", "It started from `./base`, or so."),
+        *((kept, kept) for kept in ("runs/a", "owner/name", "gs://bucket/a", "hf://a/b", "", 3)),
+    ],
+)
+def test_a_local_path_is_stored_as_its_name_and_a_run_can_supply_the_rest(value, stored):
+    assert provenance.without_local_paths({"a": {"b": value}}) == {"a": {"b": stored}}
+    assert provenance.with_local_paths({"b": stored}, {"b": value}) == {"b": value}
+    assert provenance.with_local_paths({"b": stored}, {"b": "/other"}) == {"b": stored}
