@@ -109,7 +109,7 @@ def test_without_its_encoder_no_reply_is_given_and_the_error_names_the_flag(work
     model = red_jax.load(workdir / "model")
     assert model.label([PROMPT]) and model.reply(PROMPT, raw=True)
     for answer in (model.reply, model.drafts, model.candidates):
-        with pytest.raises(red_jax.UserError, match="e5-base-v2.*--nolearned_screen"):
+        with pytest.raises(red_jax.UserError, match=r"e5-base-v2.*--nolearned_screen"):
             answer(PROMPT)
     refused = command("generate", f"--model={workdir}", f"--text={PROMPT}", status=1)
     assert "--nolearned_screen" in refused.stderr and not refused.stdout

@@ -9,8 +9,8 @@ from etils import epath
 
 from red_jax import errors
 from red_jax.checkpoints import parts, saved_model
-from red_jax.evaluation.reports import tables
 from red_jax.corpora import sources
+from red_jax.evaluation.reports import tables
 from red_jax.sweeps import grid, results, runner
 from red_jax.tasks import classification, empathy, generation
 
