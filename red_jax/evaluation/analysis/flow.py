@@ -5,7 +5,8 @@ import itertools
 from typing import Any
 
 from red_jax import labels
-from red_jax.records import Dialogue
+from red_jax.corpora import turns
+from red_jax.records import Dialogue, Turn
 
 TURNS = 4
 # The paper speaks of negative and positive emotions without listing them, so this is our choice.
@@ -25,14 +26,18 @@ VALENCES = {
 VALENCE_OF = {label: valence for valence, own in VALENCES.items() for label in own}
 
 
+def from_speaker(dialogue: Dialogue) -> tuple[Turn, ...]:
+    """Returns turns that alternate from the speaker's first, as the paper's do."""
+    merged = turns.merge(dialogue.turns)
+    return merged[merged[0].role == "listener" :]
+
+
 class Flow:
     def __init__(self) -> None:
         self._paths: collections.Counter[tuple[str | None, ...]] = collections.Counter()
 
     def add(self, dialogue: Dialogue) -> None:
-        # Turn 1 is the speaker's first, so that a listener's greeting does not swap the roles.
-        turns = dialogue.turns[dialogue.turns[0].role == "listener" :]
-        self._paths[tuple(turn.label for turn in turns[:TURNS])] += 1
+        self._paths[tuple(turn.label for turn in from_speaker(dialogue)[:TURNS])] += 1
 
     def links(self) -> list[dict[str, Any]] | None:
         """Returns how often each label at `turn` is followed by each label at the next."""

@@ -187,8 +187,9 @@ def _topics(statistics: Statistics) -> list[page.Block]:
         for c in cuts
     ]
     blocks: list[page.Block] = [
-        f"The speaker's first turn in {cuts[0]['prompts']:,} of the {statistics['dialogues']:,} "
-        f"dialogues was embedded with {statistics['encoder']}, and clustered by average cosine. "
+        f"The speaker's situation, or else first turn, in {cuts[0]['prompts']:,} of the "
+        f"{statistics['dialogues']:,} dialogues was embedded with {statistics['encoder']}, and "
+        "clustered by average cosine. "
         "A topic is a cluster of two prompts or more.",
         Table("The paper's appendix A", header, rows),
     ]

@@ -38,7 +38,9 @@ def gather(dialogues: Iterable[Dialogue], search: TopicSearch | errors.Missing) 
         for dialogue in dialogues:
             counts.add(dialogue)
             flow.add(dialogue)
-            if spoken := tuple(turn for turn in dialogue.turns[:2] if turn.role == "speaker"):
+            # After a situation, the first turn is often only a greeting.
+            told = (records.Turn("speaker", dialogue.situation),) if dialogue.situation else ()
+            if spoken := told or flow_lib.from_speaker(dialogue)[:1]:
                 yield dataclasses.replace(dialogue, turns=spoken)
 
     reasons, found = dict(_WHY_MISSING), None

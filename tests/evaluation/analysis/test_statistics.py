@@ -1,9 +1,10 @@
+import pathlib
 import re
 
 import numpy as np
 
 from red_jax import errors, labels
-from red_jax.corpora import jsonl
+from red_jax.corpora import jsonl, sources
 from red_jax.evaluation.analysis import flow, report, statistics
 
 NO_TOPICS = errors.Missing("No encoder.")
@@ -118,3 +119,24 @@ def test_topics_are_clusters_of_openings_named_by_their_weightiest_words():
     assert loose["topics"][0] == {"prompts": 3, "keywords": ["exam", "dog"]}
     assert sorted(topic["keywords"] for topic in tight["topics"]) == [[], ["exam"]]
     assert (tight["prompts"], tight["clustered"]) == (5, 4)
+
+
+def test_one_roles_consecutive_messages_are_one_turn_of_the_flow():
+    source = pathlib.Path(__file__).parents[1] / "inputs" / "messages_apart.jsonl"
+    found = statistics.gather(sources.read(str(source)), NO_TOPICS)
+    assert found["shift"]["moves"]["negative"]["negative"] == found["shift"]["dialogues"] == 10
+    assert [tuple(link.values()) for link in found["flow"]] == [
+        (1, "afraid", "hopeful", 10),
+        (2, "hopeful", "devastated", 10),
+        (3, "devastated", "questioning", 10),
+    ]
+
+
+def test_a_topic_comes_from_the_situation_or_else_from_all_that_the_speaker_says_first():
+    said = [("listener", "Hi"), ("listener", "Yes?"), ("speaker", "Well."), ("speaker", "Exams.")]
+    apart = {"red_jax_format": 2, "turns": [{"role": role, "text": text} for role, text in said]}
+    corpus = [jsonl.from_json(apart, "a"), jsonl.from_json(apart | {"situation": "Floods."}, "b")]
+    embedded = []
+    search = statistics.TopicSearch(lambda texts: embedded.extend(texts) or np.eye(2), [0.5], 0)
+    statistics.gather(corpus, search)
+    assert sorted(embedded) == ["Floods.", "Well. Exams."]
