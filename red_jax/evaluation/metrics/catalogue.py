@@ -11,7 +11,7 @@ from typing import NamedTuple
 from red_jax import errors
 from red_jax.evaluation.metrics.bootstrap import Outcome, Scores
 
-_LIBRARIES = ("sacrebleu", "rouge-score", "pycocoevalcap", "nltk", "regex")
+_LIBRARIES = ("sacrebleu", "pycocoevalcap", "nltk", "regex")
 
 
 class Group(NamedTuple):

@@ -4,6 +4,7 @@ We call it directly, since that package's wrapper hides the counts that a corpus
 interval needs, and hangs if Java stops.
 """
 
+import collections
 import contextlib
 import functools
 import pathlib
@@ -22,8 +23,8 @@ _JAVA_OPTIONS = ("-Xmx2G", "-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duse
 _OPTIONS = ("-", "-", "-stdio", "-l", "en", "-norm")
 # A segment's counts start with its two lengths, and end with its chunks and two counts of matches.
 _LENGTHS, _CHUNKS, _MATCHES = slice(0, 2), -3, slice(-2, None)
-# Aligning two texts of 8,000 words takes it minutes, and then more memory than it has.
-_MAX_WORDS = 1000
+# Aligning two texts takes it minutes if both have 8,000 words, or one word 1,000 times.
+_MAX_WORDS, _MAX_REPEATS = 1000, 200
 
 
 class Meteor:
@@ -92,4 +93,9 @@ class Meteor:
 
 
 def _segment(text: str) -> str:
-    return " ".join(words.split(text)[:_MAX_WORDS])
+    counts, kept = collections.Counter[str](), []
+    for word in words.split(text)[:_MAX_WORDS]:
+        counts[word] += 1
+        if counts[word] <= _MAX_REPEATS:
+            kept.append(word)
+    return " ".join(kept)

@@ -3,6 +3,7 @@
 With several references, each measure takes the nearest.
 """
 
+import collections
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from red_jax.evaluation.metrics import words
 from red_jax.evaluation.metrics.bootstrap import Bootstrap, Estimate, Scores
 
 Embed = Callable[[Sequence[str]], np.ndarray]  # Gives each text a vector of unit length.
+
+_BLOCK = 512  # Words whose cosines with the other text's are held at once.
 
 
 def of_sentences(
@@ -68,8 +71,21 @@ def vector_extrema(x_SD: np.ndarray, y_TD: np.ndarray) -> float:
 
 def greedy_matching(x_SD: np.ndarray, y_TD: np.ndarray) -> float:
     """Matches each word to its nearest, and averages both directions (Rus and Lintean 2012)."""
-    cosines_ST = _unit(x_SD) @ _unit(y_TD).T
-    return float(cosines_ST.max(axis=0).mean() + cosines_ST.max(axis=1).mean()) / 2
+    return (_mean_of_nearest(x_SD, y_TD) + _mean_of_nearest(y_TD, x_SD)) / 2
+
+
+def _mean_of_nearest(x_SD: np.ndarray, y_TD: np.ndarray) -> float:
+    (x_UD, counts_U), (y_VD, _) = _distinct(x_SD), _distinct(y_TD)
+    blocks = np.split(x_UD, range(_BLOCK, len(x_UD), _BLOCK))
+    nearest_U = np.concatenate([(x_BD @ y_VD.T).max(axis=1) for x_BD in blocks])
+    return float(np.average(nearest_U, weights=counts_U))
+
+
+def _distinct(x_SD: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """Returns each different vector at unit length, and how often it occurs."""
+    counts = collections.Counter(x_D.tobytes() for x_D in x_SD)
+    x_UD = np.frombuffer(b"".join(counts), x_SD.dtype).reshape(len(counts), -1)
+    return _unit(x_UD), list(counts.values())
 
 
 def _unit(x: np.ndarray) -> np.ndarray:
