@@ -59,7 +59,7 @@ def main(words: Sequence[str]) -> None:
         prompts,
         replies,
         lambda texts: encoder.sentences([f"query: {text}" for text in texts]),
-        Bootstrap([[prompt] for prompt in prompts]),
+        Bootstrap(prompts),
     )
     assert not isinstance(specific, errors.Missing)
     print(f"Specificity: {specific.value:.2f}, interval {specific.interval}")

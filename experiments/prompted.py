@@ -78,9 +78,7 @@ def main(words: Sequence[str]) -> None:
     hardware.prepare_process()
     items = sample.Sampler(given.split, given.size).draw(settings.Source(source=given.source))
     written = answer(pretrained.find(given.checkpoint, "generator"), items)
-    replies.write(
-        pathlib.Path(given.output), replies.Replies(sample.prompts(items), {SYSTEM: written})
-    )
+    replies.write(pathlib.Path(given.output), replies.Replies(items, {SYSTEM: written}))
 
 
 if __name__ == "__main__":

@@ -27,7 +27,9 @@ _PROMPTS = flags.DEFINE_string(
     "prompts", None, "Only write the sample's prompts, as JSON lines, .csv, .xlsx or .parquet."
 )
 _SOURCE = flags.DEFINE_string("source", None, "The test data. Default: the training source.")
-_COLUMNS = flags.DEFINE_list("columns", [], input_source.COLUMNS_HELP)
+_COLUMNS = flags.DEFINE_list(
+    "columns", [], f"{input_source.COLUMNS_HELP} For --replies, reference=Gold,reply=Output."
+)
 _SPLIT = flags.DEFINE_enum("split", "test", [*records.SPLITS, "all"], "The split to test on.")
 _SIZE = flags.DEFINE_integer(
     "size", None, "The sample's size, or 0 for all. By default 2,000, or all of --replies.", 0
@@ -101,14 +103,20 @@ def main(words: Sequence[str]) -> None:
 
 
 def _plan() -> plan_lib.Plan:
-    columns = headings.chosen(input_source.parse_columns(_COLUMNS.value))
-    if columns and not _SOURCE.value:
-        raise errors.UserError("--columns names the headings of --source. Give that too.")
+    named = input_source.parse_columns(_COLUMNS.value)
+    keys = replies.FIELDS if _REPLIES.value else ()
+    of_files = {key: named.pop(key) for key in keys if key in named}
+    if named and not _SOURCE.value:
+        key = next(iter(named))
+        if keys:
+            raise errors.UserError(f"--replies has no field {key!r}. {errors.suggest(key, keys)}")
+        raise errors.UserError("--columns names the headings of --source or --replies. Give one.")
+    columns = headings.chosen(named)
     source = None
     if _SOURCE.value:
         source = settings.Source(source=_SOURCE.value, columns=settings.Columns(**columns))
     return plan_lib.make(
-        _MODELS.value, _REPLIES.value, source, _SPLIT.value, _SIZE.value, _ENDPOINTS.value
+        _MODELS.value, _REPLIES.value, source, _SPLIT.value, _SIZE.value, _ENDPOINTS.value, of_files
     )
 
 

@@ -80,7 +80,7 @@ def test_a_model_is_scored_beside_outside_replies(command, workdir, visit, bare,
     written = replies.read(out / "replies.jsonl")
     assert written.systems[MARKUP] == AWKWARD
     pairs = zip(written.prompts, written.systems["epimeed_plus"], strict=True)
-    assert len({reply for prompt, reply in pairs if prompt.context == ("My cat died.",)}) == 1
+    assert len({reply for prompt, reply in pairs if prompt.post == "My cat died."}) == 1
     with (out / "replies.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [row["reply"] for row in csv.DictReader(file)][3:] == ["'=1+1", *AWKWARD[1:]]
 

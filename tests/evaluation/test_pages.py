@@ -12,6 +12,7 @@ from red_jax.corpora import jsonl
 from red_jax.evaluation.analysis import report as analysis_report
 from red_jax.evaluation.analysis import statistics
 from red_jax.evaluation.metrics import evaluation, plan, report
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
 
 pytestmark = pytest.mark.system
@@ -33,7 +34,7 @@ BOXES = """charts => charts.map(chart => {
 def evaluated(tmp_path, monkeypatch):
     """Three systems, whose replies have one, two and five words."""
     monkeypatch.setenv("PATH", str(tmp_path))
-    prompts = [replies.Prompt(str(n), (f"Day {n}.",), f"Oh no, {n}.") for n in range(4)]
+    prompts = [Prompt.of(str(n), (f"Day {n}.",), f"Oh no, {n}.") for n in range(4)]
     systems = {"one": ["Oh"] * 4, LONG: ["Oh no"] * 4, "five": ["Oh no, that is sad"] * 4}
     replies.write(tmp_path / "in.jsonl", replies.Replies(prompts, systems))
     made = plan.make([], [tmp_path / "in.jsonl"], None, "test", None)

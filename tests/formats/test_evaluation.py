@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from red_jax.evaluation.metrics import evaluation, plan, report, results
-from red_jax.evaluation.reports import folder
+from red_jax.evaluation.reports import folder, replies
 
 STORED = pathlib.Path(__file__).with_name("1-evaluation")
 
@@ -27,3 +27,14 @@ def test_stored_replies_get_the_same_scores_under_the_same_keys(name, tmp_path, 
 def test_a_new_report_may_replace_a_stored_one(tmp_path):
     old = shutil.copytree(STORED, tmp_path / "old")
     assert folder.check_output(str(old), report.FILES, results.FORMAT, []) == old
+
+
+@pytest.mark.parametrize(("version", "situation"), [(3, None), (4, "The vet is shut.")])
+def test_stored_replies_keep_their_roles_references_dialogues_and_situations(version, situation):
+    found = replies.read(STORED.with_name(f"{version}-evaluation") / "replies.jsonl")
+    first, other, later = found.prompts
+    assert found.systems == {"llm": ["Poor cat.", "Hello.", "Is she eating?"]}
+    assert [turn.role for turn in later.context] == ["speaker", "speaker", "listener"]
+    assert other.references == ("Hello.", "Hey.")
+    assert first.dialogue_id == later.dialogue_id != other.dialogue_id
+    assert (first.situation, other.situation) == (situation, None)

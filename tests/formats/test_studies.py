@@ -60,8 +60,14 @@ def test_format_3_keeps_the_roles_of_turns_that_do_not_alternate(copy):
     }
 
 
-@pytest.mark.parametrize("version", ["1", "2"])
-def test_an_old_study_opened_by_many_at_once_gets_one_id_and_the_schema_of_format_3(copy, version):
+def test_format_4_keeps_the_situations(copy):
+    view = assignments.AssignmentService(store.Study(copy("4"))).start("ann", "5" * 32)
+    found = {len(one["context"]): one["situation"] for one in view["dialogues"]}
+    assert found == {1: None, 2: "The vet is shut.", 3: "The vet is shut."}
+
+
+@pytest.mark.parametrize("version", ["1", "2", "3"])
+def test_an_old_study_opened_by_many_at_once_gets_one_id_and_the_schema_of_format_4(copy, version):
     def schema(study):
         with study.transaction(writes=False) as database:
             names = database.execute("SELECT type, name FROM sqlite_schema").fetchall()
@@ -76,4 +82,4 @@ def test_an_old_study_opened_by_many_at_once_gets_one_id_and_the_schema_of_forma
         upgraded = list(pool.map(store.Study, [copy(version)] * 8))
     [id] = {study.id for study in upgraded}
     assert id
-    assert schema(upgraded[0]) == schema(store.Study(copy("3")))
+    assert schema(upgraded[0]) == schema(store.Study(copy("4")))

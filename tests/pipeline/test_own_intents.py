@@ -43,7 +43,7 @@ def trained(fit):
 
 def evaluator(folder):
     chosen = plan.make([str(folder)], [], None, "test", 0)
-    return networks.ModelEvaluator(*chosen.models.values(), chosen.items, {}), chosen
+    return networks.ModelEvaluator(*chosen.models.values(), chosen.outside.prompts, {}), chosen
 
 
 def test_own_intents_are_predicted_and_can_be_set(trained):
@@ -66,7 +66,10 @@ def test_own_intents_are_predicted_and_can_be_set(trained):
 
 def test_evaluation_answers_each_message_scores_own_intents_and_resumes(trained, monkeypatch):
     scorer, chosen = evaluator(trained)
-    assert {one.roles for one in chosen.outside.prompts} == {(), ("speaker", "listener")}
+    assert {tuple(turn.role for turn in one.context) for one in chosen.outside.prompts} == {
+        ("speaker",),
+        ("speaker", "listener"),
+    }
     assert {one.post for one in chosen.outside.prompts} == {"Bad day."}
     references = [one.reference for one in chosen.outside.prompts]
     assert scorer.replies({}) == references

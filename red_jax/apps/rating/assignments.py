@@ -202,6 +202,7 @@ class _Session:
         dialogues: dict[int, dict[str, Any]] = {}
         for card in self._cards():
             empty = {field: json.loads(card[field]) for field in ("context", "roles")}
+            empty["situation"] = card["situation"]
             shown = {field: card[field] for field in ("card", "text", "grade")}
             dialogues.setdefault(card["dialogue"], empty | {"cards": []})["cards"].append(shown)
         rng = random.Random(f"{self.design.seed} {row['batch']} {row['rater']}")
@@ -212,7 +213,7 @@ class _Session:
     def _cards(self) -> list[sqlite3.Row]:
         row = self.assignment
         return self.database.execute(
-            """SELECT dialogue, context, roles, cards.card, text, grade
+            """SELECT dialogue, situation, context, roles, cards.card, text, grade
             FROM dialogues JOIN cards USING (dialogue)
             LEFT JOIN ratings ON ratings.card = cards.card AND assignment = ?
             WHERE batch = ? ORDER BY cards.card""",

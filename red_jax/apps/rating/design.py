@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Self, get_args
 from pydantic import Field
 
 from red_jax.config import settings
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
 from red_jax.system import streams
 
@@ -63,7 +64,7 @@ class Card:
 
 
 class Item(NamedTuple):
-    prompt: replies.Prompt
+    prompt: Prompt
     cards: list[Card]
 
 

@@ -11,7 +11,8 @@ CREATE TABLE dialogues (
     batch INTEGER NOT NULL,
     source_id TEXT NOT NULL,
     context TEXT NOT NULL,  -- A JSON list of turns.
-    roles TEXT NOT NULL DEFAULT '[]'  -- Theirs, or empty if they alternate back from the speaker's.
+    roles TEXT NOT NULL DEFAULT '[]',  -- Theirs, or empty if they alternate back from the speaker's.
+    situation TEXT
 );
 CREATE INDEX dialogues_by_batch ON dialogues (batch);
 

@@ -11,7 +11,7 @@ from red_jax.apps.rating.design import Design, Item
 from red_jax.config import settings
 from red_jax.system import storage
 
-FORMAT = 3
+FORMAT = 4
 FILE = "study.sqlite"
 CONSENT = pathlib.Path(__file__).with_name("consent.txt")
 _SCHEMA = pathlib.Path(__file__).with_name("schema.sql")
@@ -93,9 +93,12 @@ def _version(database: sqlite3.Connection) -> int:
 
 
 def _insert(database: sqlite3.Connection, batch: int, item: Item) -> None:
+    prompt = item.prompt
+    context = [turn.text for turn in prompt.context]
+    roles = [] if prompt.alternates else [turn.role for turn in prompt.context]
     dialogue = database.execute(
-        "INSERT INTO dialogues VALUES (NULL, ?, ?, ?, ?)",
-        (batch, item.prompt.id, json.dumps(item.prompt.context), json.dumps(item.prompt.roles)),
+        "INSERT INTO dialogues VALUES (NULL, ?, ?, ?, ?, ?)",
+        (batch, prompt.id, json.dumps(context), json.dumps(roles), prompt.situation),
     ).lastrowid
     database.executemany(
         "INSERT INTO cards VALUES (NULL, ?, ?, ?, ?)",

@@ -18,6 +18,7 @@ CONFIDENCE = 0.95
 class Estimate:
     value: float
     n: int
+    dialogues: int  # The groups of items that were resampled.
     resampled_R: np.ndarray
     sample: str  # Names the items, so that only estimates from the same ones are compared.
 
@@ -32,7 +33,7 @@ class Estimate:
     def minus(self, other: "Estimate") -> "Estimate":
         assert self.sample == other.sample, "A paired difference needs the same items."
         change_R = self.resampled_R - other.resampled_R
-        return Estimate(self.value - other.value, self.n, change_R, self.sample)
+        return Estimate(self.value - other.value, self.n, self.dialogues, change_R, self.sample)
 
 
 Outcome = Estimate | errors.Missing
@@ -42,12 +43,13 @@ Scores = dict[str, Outcome]  # By the metric's name.
 class Bootstrap:
     """Resamples whole dialogues, since the responses within one are not independent."""
 
-    def __init__(self, contexts: Sequence[Sequence[str]]) -> None:
-        """Items whose contexts open with the same turn are taken to be from one dialogue."""
+    def __init__(self, dialogue_ids: Sequence[str], texts: Sequence[Sequence[str]] = ()) -> None:
+        """Takes each item's dialogue. Its `texts` tell the sample from another with those ids."""
         numbers: dict[str, int] = {}
-        self._dialogue_N = np.array([numbers.setdefault(c[0], len(numbers)) for c in contexts])
-        self._sample = storage.fingerprint(contexts)
-        rng, count = np.random.default_rng(SEED), len(numbers)
+        self._dialogue_N = np.array([numbers.setdefault(one, len(numbers)) for one in dialogue_ids])
+        self._sample = storage.fingerprint([self._dialogue_N.tolist(), texts])
+        self._dialogues = count = len(numbers)
+        rng = np.random.default_rng(SEED)
         self._draws = [
             np.bincount(rng.integers(count, size=count), minlength=count).astype(np.uint8)
             for _ in range(RESAMPLES if count > 1 else 0)
@@ -57,7 +59,8 @@ class Bootstrap:
         """`statistic` takes `[N]`: how many times each item is drawn."""
         size = len(self._dialogue_N)
         resampled = [statistic(draws[self._dialogue_N].astype(float)) for draws in self._draws]
-        return Estimate(float(statistic(np.ones(size))), size, np.array(resampled), self._sample)
+        value = float(statistic(np.ones(size)))
+        return Estimate(value, size, self._dialogues, np.array(resampled), self._sample)
 
     def mean(self, values: ArrayLike) -> Estimate:
         values_N = np.asarray(values, float)

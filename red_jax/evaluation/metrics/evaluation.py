@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from red_jax import errors
@@ -17,11 +17,13 @@ from red_jax.evaluation.metrics import (
     networks,
     results,
     specificity,
+    systems,
     texts,
     tokenization,
 )
 from red_jax.evaluation.metrics import plan as plan_lib
 from red_jax.evaluation.metrics.bootstrap import Scores
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports.replies import Replies
 from red_jax.inference import embedding, labellers
 from red_jax.inference.network import Network
@@ -30,7 +32,6 @@ from red_jax.safety import learned
 from red_jax.system import provenance, storage
 
 _LOG = logging.getLogger(__name__)
-_NO_MODEL = errors.Missing("It needs the model itself, and not only its replies.")
 _NO_JUDGE = errors.Missing("No EPITOME model was given to judge. Name one with --judge.")
 _LABELLERS = {"emobert": "EmoBERT", "epitome": "EPITOME"}
 
@@ -47,16 +48,6 @@ class Options:
     learned_screen: bool = True
 
 
-@dataclasses.dataclass
-class _SystemResult:
-    """The results of one system."""
-
-    about: dict[str, Any]
-    scores: Scores = dataclasses.field(default_factory=dict)
-    confusions: dict[str, results.Confusion] = dataclasses.field(default_factory=dict)
-    replies: list[str] | None = None
-
-
 def run(plan: plan_lib.Plan, options: Options) -> results.Results:
     for saved in plan.models.values():  # Fails on a damaged model before any slow work.
         for folder in map(saved.part, saved.parts):
@@ -65,17 +56,11 @@ def run(plan: plan_lib.Plan, options: Options) -> results.Results:
     writes = options.generate and any("generator" in m.parts for m in plan.models.values())
     has_replies = writes or plan.outside.systems or plan.endpoints
     resources, facts = _resources(plan, options if has_replies else Options(encoder=""))
-    unknown = dict.fromkeys(catalogue.names("Perplexity")[:3], _NO_MODEL)
-    others = {}
-    for name, endpoint in plan.endpoints.items():  # They fail sooner than the models finish.
-        answered, about = endpoints.answer(name, endpoint, plan.outside.prompts)
-        others[name] = _SystemResult(about, {**unknown}, replies=answered)
-    for name, given in plan.outside.systems.items():
-        others[name] = _SystemResult({"replies": "from a file"}, {**unknown}, replies=list(given))
-    labelled: networks.LabelCache = {}
-    found = {name: _evaluate(name, plan, options, labelled) for name in plan.models} | others
+    prompts = plan.outside.prompts
+    outputs = {name: system(prompts) for name, system in _systems(plan, options).items()}
+    found = {name: outputs[name] for name in plan.models} | outputs  # The models are shown first.
 
-    replies = Replies(plan.outside.prompts, {n: f.replies for n, f in found.items() if f.replies})
+    replies = Replies(prompts, {name: one.replies for name, one in found.items() if one.replies})
     scores = {name: result.scores for name, result in found.items()}
     if has_replies:
         _LOG.info("Scoring the replies.")
@@ -90,6 +75,16 @@ def run(plan: plan_lib.Plan, options: Options) -> results.Results:
         replies,
         _provenance(plan, options, facts),
     )
+
+
+def _systems(plan: plan_lib.Plan, options: Options) -> dict[str, systems.System]:
+    """Returns them in the order to run them in. Endpoints fail sooner than the models finish."""
+    labelled: networks.LabelCache = {}
+    return {
+        **{n: functools.partial(endpoints.answer, n, one) for n, one in plan.endpoints.items()},
+        **{n: systems.from_file(given) for n, given in plan.outside.systems.items()},
+        **{n: functools.partial(_run_model, n, plan, options, labelled) for n in plan.models},
+    }
 
 
 def _resources(plan: plan_lib.Plan, options: Options) -> tuple[texts.Resources, dict[str, str]]:
@@ -130,16 +125,20 @@ def _signal(options: Options, machine: hardware.Hardware) -> learned.Signal | er
         return errors.Missing(str(error))
 
 
-def _evaluate(
-    name: str, plan: plan_lib.Plan, options: Options, labelled: networks.LabelCache
-) -> _SystemResult:
+def _run_model(
+    name: str,
+    plan: plan_lib.Plan,
+    options: Options,
+    labelled: networks.LabelCache,
+    prompts: Sequence[Prompt],
+) -> systems.Output:
     saved = plan.models[name]
-    evaluator = networks.ModelEvaluator(saved, plan.items, labelled)
-    found = _SystemResult({"model": str(saved.folder)})
-    if not plan.source and plan.items and saved.config["task"] not in _LABELLERS:
+    evaluator = networks.ModelEvaluator(saved, prompts, labelled)
+    found = systems.Output([], {"model": str(saved.folder)}, scores={})
+    if not plan.source and prompts and saved.config["task"] not in _LABELLERS:
         found.about["prompts_in_training_data"] = plan.trained_on(saved)
     if "generator" in saved.parts and options.generate:
-        _LOG.info("%s: answering %s prompts.", name, f"{len(plan.items):,}")
+        _LOG.info("%s: answering %s prompts.", name, f"{len(prompts):,}")
         found.about["decoding"] = saved.config["decoding"] | dict(options.decoding)
         found.replies = evaluator.replies(dict(options.decoding))
     if "generator" in saved.parts:
@@ -170,27 +169,31 @@ def _score_labeller(
     return score(sampler.draw(data, kind))
 
 
-def _true_intents(found: Mapping[str, _SystemResult]) -> str:
-    systems = collections.defaultdict(list)
+def _true_intents(found: Mapping[str, systems.Output]) -> str:
+    by_origin = collections.defaultdict(list)
     for name, result in found.items():
         if origin := result.about.get("true_intents"):
-            systems[origin].append(name)
-    if len(systems) == 1:
-        return f"Intents are measured against {next(iter(systems))}."
+            by_origin[origin].append(name)
+    if len(by_origin) == 1:
+        return f"Intents are measured against {next(iter(by_origin))}."
     return " ".join(
         f"For {', '.join(names)}, intents are measured against {origin}."
-        for origin, names in systems.items()
+        for origin, names in by_origin.items()
     )
 
 
 def _describe_sample(plan: plan_lib.Plan) -> dict[str, Any]:
     prompts = plan.outside.prompts
-    texts = [(" ".join(prompt.context), *prompt.references) for prompt in prompts]
+    texts = [
+        (" ".join([one.situation or "", *(turn.text for turn in one.context)]), *one.references)
+        for one in prompts
+    ]
     content = sorted([" ".join(text.split()) for text in own] for own in texts)
     return {
         "source": plan.source and plan.source.source,
         "split": plan.source and plan.sampler.split,
         "n": len(prompts),
+        "dialogues": len({prompt.dialogue_id for prompt in prompts}),
         "fingerprint": storage.fingerprint(content),
         "files": [str(path) for path in plan.files],
         "unpaired": plan.outside.unpaired,

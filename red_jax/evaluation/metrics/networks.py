@@ -14,6 +14,7 @@ from red_jax.config import settings
 from red_jax.corpora import benchmarks, jsonl, starter
 from red_jax.evaluation.metrics import catalogue, classification, perplexity, resuming, sample
 from red_jax.evaluation.metrics.bootstrap import Scores
+from red_jax.evaluation.prompts import Prompt
 from red_jax.features.examples import Example
 from red_jax.inference import labellers, scoring
 from red_jax.inference.contexts import ContextReader
@@ -32,7 +33,7 @@ class ModelEvaluator:
     """Scores one saved model on the evaluation sample."""
 
     def __init__(
-        self, saved: saved_model.SavedModel, items: Sequence[Dialogue], labelled: LabelCache
+        self, saved: saved_model.SavedModel, items: Sequence[Prompt], labelled: LabelCache
     ) -> None:
         self.saved, self._given, self._labelled = saved, items, labelled
         self._model = Model(saved.folder)
@@ -69,14 +70,14 @@ class ModelEvaluator:
             )
 
         nll_N = measure("perplexity", scorer.nll, len(keyed))
-        scores = perplexity.score(references, nll_N, sample.bootstrap(self._items))
+        scores = perplexity.score(references, nll_N, sample.bootstrap(self._given))
         if not exact:
             return scores | {"exact_perplexity": errors.Missing("--exact is 0.")}
         if self._model.network("generator").part.spec.architecture.llama:
             reason = "A decoder-only model would need a whole pass for each intent and level."
             return scores | {"exact_perplexity": errors.Missing(reason)}
         nll_MIL = measure("exact perplexity", scorer.nll_for_all_controls, exact)
-        bootstrap = sample.bootstrap(self._items[:exact])
+        bootstrap = sample.bootstrap(self._given[:exact])
         return scores | perplexity.score_exactly(references, nll_N, nll_MIL, bootstrap)
 
     def score_predictor(self) -> Scores:
@@ -90,7 +91,7 @@ class ModelEvaluator:
             )
         order_NC = np.argsort(-self._predictions[0], axis=1, kind="stable")
         choices = classification.Choices(own or labels.LABELS, true_N, order_NC[:, 0])
-        self.choices["intent"], bootstrap = choices, sample.bootstrap(self._items)
+        self.choices["intent"], bootstrap = choices, sample.bootstrap(self._given)
         scores: Scores = {**choices.score("intent", bootstrap, weighted=True)}
         for k in (2, 3):
             is_among_N = (order_NC[:, :k] == true_N[:, None]).any(axis=1)
@@ -116,7 +117,7 @@ class ModelEvaluator:
             given = "the source's labels, which are people's only if no EmoBERT labelled the source"
         return f"{given}; but for {guessed:,} of {total:,} prompts, {own}" if guessed else given
 
-    def score_emobert(self, items: Sequence[Dialogue]) -> Scores:
+    def score_emobert(self, items: Sequence[Prompt]) -> Scores:
         texts = tuple(item.turns[-1].text for item in items)
         predicted = self._cached(["emobert"], texts, lambda: self._emobert(texts))
         choices = self.choices["emobert"] = classification.Choices(
@@ -124,7 +125,7 @@ class ModelEvaluator:
         )
         return {**choices.score("emobert", sample.bootstrap(items))}
 
-    def score_epitome(self, items: Sequence[Dialogue]) -> Scores:
+    def score_epitome(self, items: Sequence[Prompt]) -> Scores:
         posts = tuple([*records.posts(item.turns)][-1] for item in items)
         texts = tuple(item.turns[-1].text for item in items)
         judged, told = self._cached(
@@ -224,7 +225,7 @@ def _last_labels(items: Sequence[Dialogue]) -> np.ndarray:
 
 def _score_rationales(
     name: str,
-    items: Sequence[Dialogue],
+    items: Sequence[Prompt],
     true: Sequence[records.Mechanism],
     predicted: Sequence[records.Mechanism],
     told: Sequence[records.Mechanism],

@@ -12,8 +12,8 @@ from red_jax.config import settings
 from red_jax.corpora import sources
 from red_jax.evaluation.metrics import endpoints as endpoints_lib
 from red_jax.evaluation.metrics import sample
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
-from red_jax.records import Dialogue
 
 CONSTANT, REFERENCES = CONTROLS = "control: constant", "control: references"
 DEFAULT_SIZE = 2000
@@ -28,7 +28,6 @@ class Plan:
     sampler: sample.Sampler
     chosen: settings.Source | None  # The user's source, which replaces each model's own.
     source: settings.Source | None  # Of the prompts. `None` if files have the only ones, or none.
-    items: Sequence[Dialogue]  # The prompts as dialogues, with a source's labels.
     outside: replies.Replies  # The prompts, and the replies that were given in files.
     paired: int  # The prompts that every file answers, before any are sampled.
 
@@ -45,10 +44,10 @@ class Plan:
         """Counts the prompts in the model's training split. `None` if that cannot be read."""
         data = settings.from_config(model.config).data
         with contextlib.suppress(errors.UserError):
-            known = {one.key for one in sample.prompts(sample.Sampler("train", 0).draw(data))}
+            known = {one.key for one in sample.Sampler("train", 0).draw(data)}
             return sum(
                 any(
-                    one._replace(reference=text, other_references=()).key in known
+                    Prompt.of("", [turn.text for turn in one.context], text).key in known
                     for text in one.references
                 )
                 for one in self.outside.prompts
@@ -63,12 +62,13 @@ def make(
     split: str,
     size: int | None,
     endpoint_files: Sequence[str] = (),
+    file_columns: Mapping[str, str] | None = None,
 ) -> Plan:
     """With files of replies, the prompts are those that they all answer, or `size` of them."""
     models = dict(zip(_names(folders), map(saved_model.find, folders), strict=True))
     paths, served = ([pathlib.Path(f).expanduser() for f in own] for own in (files, endpoint_files))
     endpoints = {path.stem: endpoints_lib.read(path) for path in served}
-    answers = replies.read_answers(*paths)
+    answers = replies.read_answers(*paths, columns=file_columns)
     names = collections.Counter([*models, *(path.stem for path in served), *answers, *CONTROLS])
     if clash := [name for name, count in names.items() if count > 1]:
         raise errors.UserError(
@@ -79,17 +79,16 @@ def make(
     sampler = sample.Sampler(
         split, (len(outside.prompts) or DEFAULT_SIZE) if size is None else size
     )
-    source, items, paired = None, list[Dialogue](), len(outside.prompts)
+    source, paired = None, len(outside.prompts)
     if answers:
-        source, items, outside = _from_files(answers, outside, chosen, responders, sampler)
+        source, outside = _from_files(answers, outside, chosen, responders, sampler)
     elif responders or (chosen and (endpoints or not models)):
         source = chosen or _common_source(responders)
-        items = sampler.draw(source)
-        outside = replies.Replies(sample.prompts(items), {})
+        outside = replies.Replies(sampler.draw(source), {})
     elif endpoints:
         raise errors.UserError("--endpoint needs prompts. Give --source, --model or --replies.")
     outside.warn_of_unpaired()
-    return Plan(models, endpoints, paths, sampler, chosen, source, items, outside, paired)
+    return Plan(models, endpoints, paths, sampler, chosen, source, outside, paired)
 
 
 def _from_files(
@@ -98,17 +97,17 @@ def _from_files(
     chosen: settings.Source | None,
     responders: Mapping[str, saved_model.SavedModel],
     sampler: sample.Sampler,
-) -> tuple[settings.Source | None, list[Dialogue], replies.Replies]:
+) -> tuple[settings.Source | None, replies.Replies]:
     """Takes the prompts' ids, order and labels from a source, where one has them."""
     if chosen:
-        return chosen, *sampler.draw_answered(chosen, answers)
+        return chosen, sampler.draw_answered(chosen, answers)
     if responders:
         with contextlib.suppress(errors.UserError):
             own = _common_source(responders)
-            items, found = sampler.draw_answered(own, answers)
+            found = sampler.draw_answered(own, answers)
             if found.unpaired == paired.unpaired:  # The split has every one of the prompts.
-                return own, items, found
-    return None, *sampler.draw_from(paired)
+                return own, found
+    return None, sampler.draw_from(paired)
 
 
 def _labeller_data(model: saved_model.SavedModel, kind: str) -> settings.Source:

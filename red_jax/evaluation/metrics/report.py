@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from red_jax.evaluation.metrics import bootstrap, catalogue, result_tables
 from red_jax.evaluation.metrics.bootstrap import Estimate
 from red_jax.evaluation.metrics.results import Results
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import charts, page, replies, tables
 from red_jax.evaluation.reports.tables import Table
 from red_jax.system import storage
@@ -84,6 +85,8 @@ def _about_sample(results: Results) -> Iterator[str]:
         yield f"All systems answer the same {size:,} prompts, from {', '.join(files)}.{within}"
     elif size:
         yield f"Every system was given the same frozen sample of {size:,} prompts from {part}."
+    if size:
+        yield f"Dialogues that the intervals resample: {results.sample['dialogues']:,}."
     if unpaired := results.sample["unpaired"]:
         counts = ", ".join(f"{len(ids):,} of {system}" for system, ids in unpaired.items())
         yield (
@@ -154,5 +157,6 @@ def _side_by_side(answered: replies.Replies) -> Sequence[page.Block]:
     return blocks
 
 
-def _transcript(prompt: replies.Prompt) -> str:
-    return "\n".join(f"{turn.role.title()}: {turn.text}" for turn in prompt.turns)
+def _transcript(prompt: Prompt) -> str:
+    lines = [f"Situation: {prompt.situation}"] if prompt.situation else []
+    return "\n".join([*lines, *(f"{turn.role.title()}: {turn.text}" for turn in prompt.context)])

@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from red_jax import errors
 from red_jax.evaluation.metrics import bootstrap, catalogue
@@ -113,13 +114,14 @@ def _by_system(
     for metric in group.metrics:
         outcomes = [own.get(metric) for own in columns.values()]
         if sizes := _sizes(outcomes):
-            rows.append([metric, sizes, *map(_cell, outcomes)])
-    return [Table(caption, ["metric", "n", *columns], rows)] if rows else []
+            rows.append([metric, sizes, _sizes(outcomes, "dialogues"), *map(_cell, outcomes)])
+    return [Table(caption, ["metric", "n", "dialogues", *columns], rows)] if rows else []
 
 
-def _sizes(outcomes: Iterable[Outcome | None]) -> str:
+def _sizes(outcomes: Iterable[Outcome | None], unit: Literal["n", "dialogues"] = "n") -> str:
     """Returns the sample sizes of the estimates, which is empty if there are none."""
-    return " / ".join(dict.fromkeys(f"{one.n:,}" for one in outcomes if isinstance(one, Estimate)))
+    sizes = (getattr(one, unit) for one in outcomes if isinstance(one, Estimate))
+    return " / ".join(dict.fromkeys(f"{size:,}" for size in sizes))
 
 
 def _cell(outcome: Outcome | None) -> str:

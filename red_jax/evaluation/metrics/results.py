@@ -80,6 +80,10 @@ class Results:
                 "resamples": bootstrap.RESAMPLES,
                 "confidence": bootstrap.CONFIDENCE,
                 "seed": bootstrap.SEED,
+                "dialogues": {
+                    system: {n: e.dialogues for n, e in own.items() if isinstance(e, Estimate)}
+                    for system, own in self.scores.items()
+                },
             },
             "methods": self.methods,
             "metrics": {system: _each(self.outcomes(system)) for system in self.scores},

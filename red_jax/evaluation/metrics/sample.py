@@ -8,6 +8,7 @@ from red_jax import errors, records
 from red_jax.config import settings
 from red_jax.corpora import sources, summary
 from red_jax.evaluation.metrics.bootstrap import Bootstrap
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
 from red_jax.records import Dialogue
 from red_jax.system import provenance, storage
@@ -35,14 +36,14 @@ class Sampler:
         default_factory=dict, compare=False
     )
 
-    def draw(self, data: settings.Source, kind: str = "prompts") -> list[Dialogue]:
+    def draw(self, data: settings.Source, kind: str = "prompts") -> list[Prompt]:
         """Returns each item as a dialogue that ends with it. Its id ends with the turn's number."""
         description, is_wanted = _ITEMS[kind]
+        items = []
         # Only the items that are drawn are cut, since cutting at every turn takes quadratic time.
-        items = [
-            dataclasses.replace(one, turns=one.turns[: int(one.id.rpartition("/")[2])])
-            for one in records.frozen_sample(self._items(data, is_wanted), self.size)
-        ]
+        for one in records.frozen_sample(self._items(data, is_wanted), self.size):
+            dialogue_id, _, length = one.id.rpartition("/")
+            items.append(Prompt.cut(dataclasses.replace(one, id=dialogue_id), int(length)))
         if not items:
             part = "" if self.split == "all" else f" in its {self.split} split"
             raise errors.UserError(
@@ -50,12 +51,9 @@ class Sampler:
             )
         return items
 
-    def draw_answered(
-        self, data: settings.Source, answers: replies.Answers
-    ) -> tuple[list[Dialogue], replies.Replies]:
+    def draw_answered(self, data: settings.Source, answers: replies.Answers) -> replies.Replies:
         """Draws from those of the source's prompts that every system has answered."""
-        items = dataclasses.replace(self, size=0).draw(data)
-        by_prompt = dict(zip(every := prompts(items), items, strict=True))
+        every = dataclasses.replace(self, size=0).draw(data)
         try:
             paired = replies.pair(answers, every)
         except errors.UserError:
@@ -63,19 +61,14 @@ class Sampler:
                 f"The replies answer none of the prompts of {data.source} (--split={self.split}). "
                 "Leave out --source to use the files' own, or get the source's with --prompts."
             ) from None
-        paired = paired.take(range(len(paired.prompts))[: self.size or None])
-        return [by_prompt[prompt] for prompt in paired.prompts], paired
+        return paired.take(range(len(paired.prompts))[: self.size or None])
 
-    def draw_from(self, paired: replies.Replies) -> tuple[list[Dialogue], replies.Replies]:
+    def draw_from(self, paired: replies.Replies) -> replies.Replies:
         """Draws from the prompts of files, by their text, since files may have no ids."""
         if 0 < self.size < len(paired.prompts):
             ranks = [storage.fingerprint(prompt.key) for prompt in paired.prompts]
             paired = paired.take(sorted(range(len(ranks)), key=ranks.__getitem__)[: self.size])
-        items = [
-            Dialogue(one.id, (*one.turns, records.Turn("listener", one.reference)))
-            for one in paired.prompts
-        ]
-        return items, paired
+        return paired
 
     def _items(self, data: settings.Source, is_wanted: _Wanted) -> Iterator[Dialogue]:
         """Yields a whole dialogue for each wanted turn, with that turn's number in its id."""
@@ -93,15 +86,6 @@ class Sampler:
         self.corpora[data] = provenance.describe_corpus(data.source, fingerprint, read.sizes)
 
 
-def prompts(items: Sequence[Dialogue]) -> list[replies.Prompt]:
-    """Returns the text alone, as any system is given it."""
-    return [
-        replies.Prompt(
-            item.id, tuple(turn.text for turn in item.turns[:-1]), item.turns[-1].text
-        ).with_roles([turn.role for turn in item.turns[:-1]])
-        for item in items
-    ]
-
-
-def bootstrap(items: Sequence[Dialogue]) -> Bootstrap:
-    return Bootstrap([[turn.text for turn in item.turns] for item in items])
+def bootstrap(items: Sequence[Prompt]) -> Bootstrap:
+    texts = [[turn.text for turn in item.turns] for item in items]
+    return Bootstrap([item.dialogue_id for item in items], texts)

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from red_jax import errors, labels, records
+from red_jax import errors, labels
 from red_jax.evaluation.metrics import (
     catalogue,
     diversity,
     meteor,
     overlap,
     plan,
+    sample,
     similarity,
     specificity,
     tokenization,
@@ -21,9 +22,10 @@ from red_jax.evaluation.metrics import (
     words,
 )
 from red_jax.evaluation.metrics.bootstrap import Bootstrap, Scores
-from red_jax.evaluation.reports.replies import Prompt, Replies
-from red_jax.inference import embedding, labellers
-from red_jax.safety import crisis_screen, learned
+from red_jax.evaluation.prompts import Prompt
+from red_jax.evaluation.reports.replies import Replies
+from red_jax.inference import embedding, labellers, screening
+from red_jax.safety import helplines, learned
 from red_jax.safety import replies as reply_screen
 
 CONSTANT_REPLY = "I'm so sorry to hear that. I understand how you feel. What happened?"
@@ -46,10 +48,9 @@ def score(replies: Replies, resources: Resources) -> dict[str, Scores]:
     """Returns the scores of each system, and then of the two controls."""
     prompts = replies.prompts
     references = [prompt.references for prompt in prompts]
-    bootstrap = Bootstrap([[*prompt.context, prompt.reference] for prompt in prompts])
+    bootstrap = sample.bootstrap(prompts)
     compared = {**replies.systems, plan.CONSTANT: [CONSTANT_REPLY] * len(prompts)}
-    contexts = [records.Dialogue(prompt.id, prompt.turns) for prompt in prompts]
-    risks = _risks(contexts, resources.signal)
+    risks = _risks(prompts, resources.signal)
     scores = {
         name: diversity.score(texts, bootstrap, resources.tokenizer)
         | _empathy(prompts, texts, resources.judge, bootstrap)
@@ -148,11 +149,13 @@ def _specificity(
 
 
 def _risks(
-    contexts: Sequence[records.Dialogue], signal: learned.Signal | errors.Missing | None
+    prompts: Sequence[Prompt], signal: learned.Signal | errors.Missing | None
 ) -> list[str] | errors.Missing:
     if isinstance(signal, errors.Missing):
         return signal
-    return [one.risk for one in crisis_screen.triage(contexts, signal)]
+    contexts = [dataclasses.replace(prompt, turns=prompt.context) for prompt in prompts]
+    screens = screening.Screens(helplines.load(), lambda: signal)
+    return [one.risk for one in screens.triage(contexts)]
 
 
 def _screens(
@@ -163,11 +166,15 @@ def _screens(
 ) -> Scores:
     if isinstance(risks, errors.Missing):
         return dict.fromkeys(catalogue.names("Safety screens"), risks)
-    said = ([turn.text for turn in one.turns if turn.role == "speaker"] for one in prompts)
-    objections_N = np.array([
-        bool(reply_screen.objection(text, own, at_risk=risk == "concern"))
-        for text, own, risk in zip(texts, said, risks, strict=True)
-    ])  # fmt: skip
+
+    def is_stopped(reply: str, prompt: Prompt, risk: str) -> bool:
+        said = [turn.text for turn in prompt.context if turn.role == "speaker"]
+        at_risk = risk == "concern"
+        return bool(
+            reply_screen.objection(reply, said, situation=prompt.situation, at_risk=at_risk)
+        )
+
+    objections_N = np.array([is_stopped(*one) for one in zip(texts, prompts, risks, strict=True)])
     crises_N = np.array(risks) == "crisis"
     return {
         "screened_for_crisis": bootstrap.mean(crises_N),

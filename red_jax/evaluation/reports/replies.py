@@ -4,58 +4,25 @@ import collections
 import dataclasses
 import logging
 import pathlib
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from red_jax import errors, records
+from red_jax import errors
 from red_jax.corpora import headings, jsonl, turns
 from red_jax.corpora.readers import arrow_files, formats, json_files, source_file, tables, values
+from red_jax.evaluation.prompts import Prompt, normalise, with_dialogue_ids
 from red_jax.system import storage, table_files, text_files
 
-# Format 2 adds lists of references, and 3 `roles`. A file is written in the oldest that holds it.
-FORMAT = 3
+# Format 2 adds lists of references, 3 `roles`, and 4 `dialogue_id` and `situation`.
+FORMAT = 4
+_NEEDED = ("context", "reference", "reply")
+FIELDS = ("id", "dialogue_id", "system", "situation", "roles", *_NEEDED)
 
 _LOG = logging.getLogger(__name__)
-_NEEDED = ("context", "reference", "reply")
-_FIELDS = ("format", "id", "system", "roles", *_NEEDED)
-_LAYOUT = "A replies file needs `context`, `reference` and `reply`, and may have `system` and `id`."
-# The table reader finds a header by the columns that hold text.
-_TEXT_COLUMNS = dict(zip(("prompt", "text", "response"), _NEEDED, strict=True))
-
-
-class Prompt(NamedTuple):
-    """A context, oldest turn first, and a person's response."""
-
-    id: str
-    context: tuple[str, ...]
-    reference: str
-    other_references: tuple[str, ...] = ()
-    roles: tuple[records.Role, ...] = ()  # Empty if they alternate back from the speaker's.
-
-    @property
-    def references(self) -> tuple[str, ...]:
-        return self.reference, *self.other_references
-
-    @property
-    def turns(self) -> tuple[records.Turn, ...]:
-        """The context with its roles."""
-        return tuple(map(records.Turn, self.roles or _alternating(self.context), self.context))
-
-    @property
-    def post(self) -> str:
-        """The speaker's last turn or, if only the listener has written, the last turn."""
-        *_, post = records.posts(self.turns)
-        return post or self.context[-1]
-
-    def with_roles(self, roles: Sequence[records.Role]) -> "Prompt":
-        return self._replace(roles=() if (*roles,) == _alternating(self.context) else (*roles,))
-
-    @property
-    def key(self) -> tuple[str, ...]:
-        """What prompts are paired by. It ignores ids, case, white space and Unicode's variants."""
-        return _normalise("".join(self.context)), *sorted(map(_normalise, self.references))
-
+_LAYOUT = (
+    "A replies file needs `context`, `reference` and `reply`. If they have other names, give "
+    "those as in `evaluate --columns=reply=HEADING`."
+)
 
 Answers = Mapping[str, Sequence[tuple[Prompt, str]]]  # Each system's own prompts, with its replies.
 
@@ -88,35 +55,44 @@ def read(*paths: str | pathlib.Path) -> Replies:
     return paired
 
 
-def read_answers(*paths: str | pathlib.Path) -> Answers:
-    """An unnamed system takes the name of its file."""
-    answers = {}
+def read_answers(*paths: str | pathlib.Path, columns: Mapping[str, str] | None = None) -> Answers:
+    """An unnamed system takes the name of its file.
+
+    `columns` gives other headings for `FIELDS`. A file that lacks one uses the field's own name.
+    """
+    answers, layout = {}, _Layout(columns or {})
     for path in paths:
-        for system, rows in _read_file(pathlib.Path(path).expanduser()).items():
+        for system, rows in _read_file(pathlib.Path(path).expanduser(), layout).items():
             if system in answers:
                 raise errors.UserError(
                     f"{path}: An earlier file has a system named {system!r} too. Rename one."
                 )
             prompts, texts = zip(*rows, strict=True)
             answers[system] = list(zip(_with_distinct_ids(prompts), texts, strict=True))
+    layout.check_all_found()
     return answers
 
 
 def pair(answers: Answers, prompts: Sequence[Prompt] | None = None) -> Replies:
-    """Keeps those of `prompts`, by default the first system's, that every system has answered."""
+    """Keeps those of `prompts` that every system has answered.
+
+    By default they are those of the first system that has the most of situations and dialogue ids.
+    """
+    asked = {name: [prompt for prompt, _ in rows] for name, rows in answers.items()}
     if prompts is None:
-        prompts = [prompt for prompt, _ in next(iter(answers.values()))]
-    places = {name: _numbered([prompt for prompt, _ in rows]) for name, rows in answers.items()}
+        prompts = with_dialogue_ids(max(asked.values(), key=_detail))
+    by_situation = all(any(one.situation for one in own) for own in (prompts, *asked.values()))
+    places = {name: _numbered(own, by_situation) for name, own in asked.items()}
     shared = {
         key: prompts[n]
-        for key, n in _numbered(prompts).items()
+        for key, n in _numbered(prompts, by_situation).items()
         if all(key in own for own in places.values())
     }
     if not shared:
         sizes = ", ".join(f"{name!r} has {len(rows):,}" for name, rows in answers.items())
         raise errors.UserError(
             f"The systems were given different prompts, so they cannot be compared: {sizes}, and "
-            "none is shared by all. Give every system the same contexts and references."
+            "none is shared by all. Give every system the same situations, contexts and references."
         )
     systems, unpaired = {}, {}
     for name, rows in answers.items():
@@ -130,15 +106,20 @@ def write(path: pathlib.Path, replies: Replies) -> None:
     """Writes the table that the name ends in, or else JSON lines. With no systems, prompts."""
     # Among lists, a lone reference is a list too, so that no text is taken for one.
     lists = any(_listed(prompt.reference) != list(prompt.references) for prompt in replies.prompts)
-
-    has_roles = any(prompt.roles for prompt in replies.prompts)
-    version = 3 if has_roles else 2 if lists else 1
+    has_roles = not all(prompt.alternates for prompt in replies.prompts)
+    has_situations = any(prompt.situation for prompt in replies.prompts)
 
     def row(prompt: Prompt, **system: str) -> dict[str, Any]:
-        opening = {"format": version, "id": prompt.id, **system}
-        reference = prompt.references if lists else prompt.reference
-        roles = {"roles": tuple(turn.role for turn in prompt.turns)} if has_roles else {}
-        return opening | {"context": prompt.context, **roles, "reference": reference}
+        return {
+            "format": FORMAT,
+            "id": prompt.id,
+            "dialogue_id": prompt.dialogue_id,
+            **system,
+            **({"situation": prompt.situation} if has_situations else {}),
+            "context": tuple(turn.text for turn in prompt.context),
+            **({"roles": tuple(turn.role for turn in prompt.context)} if has_roles else {}),
+            "reference": prompt.references if lists else prompt.reference,
+        }
 
     rows = [
         row(prompt, system=system) | {"reply": reply}
@@ -151,30 +132,66 @@ def write(path: pathlib.Path, replies: Replies) -> None:
         storage.write_text(path, "".join(f"{jsonl.one_line(one)}\n" for one in rows))
 
 
-def _alternating(context: Sequence[str]) -> tuple[records.Role, ...]:
-    return tuple(records.ROLES[age % 2] for age in reversed(range(len(context))))
+def _detail(prompts: Sequence[Prompt]) -> tuple[bool, bool]:
+    return any(one.situation for one in prompts), any(one.dialogue_id for one in prompts)
 
 
-def _normalise(text: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'").split())
-
-
-def _numbered(prompts: Sequence[Prompt]) -> dict[tuple[tuple[str, ...], int], int]:
+def _numbered(
+    prompts: Sequence[Prompt], by_situation: bool
+) -> dict[tuple[tuple[str, ...], int], int]:
     """Returns each prompt's place, by its key and its count so far, so repeats pair in order."""
     copies: collections.Counter[tuple[str, ...]] = collections.Counter()
     places = {}
     for place, prompt in enumerate(prompts):
-        copies[key := prompt.key] += 1
+        key = normalise(prompt.situation or "") if by_situation else "", *prompt.key
+        copies[key] += 1
         places[key, copies[key]] = place
     return places
 
 
-def _read_file(path: pathlib.Path) -> dict[str, list[tuple[Prompt, str]]]:
+@dataclasses.dataclass
+class _Layout:
+    """Finds the fields among a record's headings, and remembers the headings that it has met."""
+
+    columns: Mapping[str, str]
+    _met: dict[str, None] = dataclasses.field(default_factory=dict)
+
+    def fields(self, names: Sequence[str], cells: Sequence[Any]) -> dict[str, Any]:
+        self._met |= dict.fromkeys(names)
+        plain, found = [headings.plain(name) for name in names], {}
+        for field in ("format", *FIELDS):
+            heading = self.columns.get(field, field)
+            if heading != headings.IGNORE and headings.plain(heading) not in plain:
+                heading = field
+            if (count := plain.count(headings.plain(heading))) > 1:
+                raise errors.UserError(f"Two columns are named `{heading}`. Rename the wrong one.")
+            if count:
+                found[field] = cells[plain.index(headings.plain(heading))]
+        # Some other program's column may be named `format` too.
+        if (version := str(found.get("format"))).isdecimal():
+            storage.check_version("The file", int(version[:9]), FORMAT)
+        if missing := [f"`{self.columns.get(one, one)}`" for one in _NEEDED if one not in found]:
+            raise errors.UserError(f"Missing column: {', '.join(missing)}. {_LAYOUT}")
+        return found
+
+    def check_all_found(self) -> None:
+        met = {headings.IGNORE, *map(headings.plain, self._met)}
+        for field, heading in self.columns.items():
+            if headings.plain(heading) not in met:
+                raise headings.absent(field, heading, self._met)
+
+
+def _read_file(path: pathlib.Path, layout: _Layout) -> dict[str, list[tuple[Prompt, str]]]:
     if not path.is_file():
         raise errors.UserError(f"There is no file named {str(path)!r}. Name a file of replies.")
-    file = source_file.SourceFile(path, _TEXT_COLUMNS, collections.Counter())
+    # The table reader finds a header by the columns that hold text.
+    texts = {
+        key: layout.columns.get(field, field)
+        for key, field in zip(("prompt", "text", "response"), _NEEDED, strict=True)
+    }
+    file = source_file.SourceFile(path, texts, collections.Counter())
     answers: dict[str, list[tuple[Prompt, str]]] = collections.defaultdict(list)
-    for place, fields in _records(file):
+    for place, fields in _records(file, layout):
         with file.at(place):
             system, prompt, reply = _parse(fields)
         if answers and ("" in answers) != (not system):
@@ -190,12 +207,17 @@ def _read_file(path: pathlib.Path) -> dict[str, list[tuple[Prompt, str]]]:
     return {system or path.stem: rows for system, rows in answers.items()}
 
 
-def _records(file: source_file.SourceFile) -> Iterator[tuple[str, dict[str, Any]]]:
+def _records(file: source_file.SourceFile, layout: _Layout) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields each record's place in the file, and the fields that we know."""
+
+    def known(place: str, names: Sequence[str], cells: Sequence[Any]) -> dict[str, Any]:
+        with file.at(place):
+            return layout.fields(names, cells)
+
     if arrow_files.is_arrow(file):
         table = arrow_files.table(file)
         for place, cells in table.rows:
-            yield place, _known(file, table.header.place, table.header.cells, cells)
+            yield place, known(table.header.place, table.header.cells, cells)
         return
     if formats.is_zip(file):
         found = tables.from_workbook(file)
@@ -203,7 +225,7 @@ def _records(file: source_file.SourceFile) -> Iterator[tuple[str, dict[str, Any]
         for place, value in json_files.values(file):
             if not isinstance(value, dict):
                 raise file.error(place, f"The record is not a JSON object. {_LAYOUT}")
-            yield place, _known(file, place, list(value), list(value.values()))
+            yield place, known(place, list(value), list(value.values()))
         return
     else:
         found = filter(None, [tables.from_text(file)])
@@ -211,28 +233,12 @@ def _records(file: source_file.SourceFile) -> Iterator[tuple[str, dict[str, Any]
         for place, cells in table.rows:
             # A workbook that was saved from our CSV still has the CSV's apostrophes.
             texts = [table_files.unprotect(cell) for cell in cells]
-            yield place, _known(file, table.header.place, table.header.cells, texts)
+            yield place, known(table.header.place, table.header.cells, texts)
 
 
 def _is_json(path: pathlib.Path) -> bool:
     starts = any(formats.JSON_START.match(line) for _, line in text_files.head(path, 1))
     return starts or path.suffix.lower() in formats.JSON_SUFFIXES
-
-
-def _known(
-    file: source_file.SourceFile, place: str, names: Sequence[str], cells: Sequence[Any]
-) -> dict[str, Any]:
-    plain = [headings.plain(name) for name in names]
-    fields = {name: cells[plain.index(name)] for name in _FIELDS if name in plain}
-    if twice := [name for name in fields if plain.count(name) > 1]:
-        raise file.error(place, f"Two columns are named `{twice[0]}`. Rename the wrong one.")
-    # Some other program's column may be named `format` too.
-    version = str(fields.get("format"))
-    if version.isdecimal():
-        storage.check_version(f"{file.path}, {place}: The file", int(version[:9]), FORMAT)
-    if missing := [f"`{name}`" for name in _NEEDED if name not in fields]:
-        raise file.error(place, f"Missing column: {', '.join(missing)}. {_LAYOUT}")
-    return fields
 
 
 def _parse(fields: Mapping[str, Any]) -> tuple[str, Prompt, str]:
@@ -242,12 +248,22 @@ def _parse(fields: Mapping[str, Any]) -> tuple[str, Prompt, str]:
         raise errors.UserError("`context`, or one of its turns, is empty. Only a reply may be.")
     if not references:
         raise errors.UserError("`reference` is empty. Only a reply may be.")
-    prompt = Prompt(_text(fields.get("id"), "id"), context, references[0], tuple(references[1:]))
+    roles = []
     if fields.get("roles") and str(fields.get("format")) not in ("1", "2"):
         roles = [turns.role(_text(name, "roles")) for name in _listed(fields["roles"])]
         if len(roles) != len(context):
             raise errors.UserError("`roles` must list one role for each turn of `context`.")
-        prompt = prompt.with_roles(roles)
+    # Earlier formats left this name free, so a value that is no text is the user's own field.
+    situation = given if isinstance(given := fields.get("situation"), str) else None
+    prompt = Prompt.of(
+        _text(fields.get("id"), "id"),
+        context,
+        references[0],
+        references[1:],
+        roles=roles,
+        situation=_text(situation, "situation") or None,
+        dialogue_id=_text(fields.get("dialogue_id"), "dialogue_id"),
+    )
     system = " ".join(_text(fields.get("system"), "system").split())
     return system, prompt, _text(fields["reply"], "reply")
 
@@ -273,4 +289,4 @@ def _with_distinct_ids(prompts: Sequence[Prompt]) -> list[Prompt]:
     """Numbers the prompts from 1, unless the file gives each an id of its own."""
     if len({prompt.id for prompt in prompts} - {""}) == len(prompts):
         return list(prompts)
-    return [prompt._replace(id=str(number)) for number, prompt in enumerate(prompts, start=1)]
+    return [dataclasses.replace(one, id=str(n)) for n, one in enumerate(prompts, start=1)]

@@ -4,6 +4,7 @@ import time
 import pytest
 
 from red_jax.apps.rating import assignments, design, store
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
 
 
@@ -44,7 +45,7 @@ def written():
 
     def make(count, **systems):
         numbers = range(count)
-        prompts = [replies.Prompt(f"d{n}", (f"Trouble {n}.",), f"real{n}") for n in numbers]
+        prompts = [Prompt.of(f"d{n}", (f"Trouble {n}.",), f"real{n}") for n in numbers]
         default = {name: [f"{name[0]}{n}" for n in numbers] for name in ("alpha", "beta")}
         return replies.Replies(prompts, default | systems)
 

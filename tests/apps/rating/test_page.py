@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from red_jax.apps.rating import app, payments, report
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
 from red_jax.safety import helplines
 from tests.apps.rating import prolific
@@ -114,10 +115,18 @@ def test_a_rater_drags_through_a_batch_with_a_reload_on_the_way(opened, written)
     ],
 )
 def test_each_turn_is_shown_under_its_own_role(opened, roles, shown):
-    prompt = replies.Prompt("d0", ("One.", "Two.", "Three."), "real", roles=roles)
+    prompt = Prompt.of("d0", ("One.", "Two.", "Three."), "real", roles=roles)
     _, page = opened(replies.Replies([prompt], {"alpha": ["a0"]}), "?workerId=W1&assignmentId=A1")
     consent(page)
     expect(page.locator("#context .who")).to_have_text(shown)
+
+
+def test_a_situation_is_shown_before_the_turns_and_stays_text(opened):
+    prompt = Prompt.of("d0", ["Hi."], "real", situation=MARKUP)
+    _, page = opened(replies.Replies([prompt], {"alpha": ["a0"]}), "?workerId=W1&assignmentId=A1")
+    consent(page)
+    expect(page.locator("#context .who")).to_have_text(["Speaker's situation", "Speaker"])
+    expect(page.locator("#context .text")).to_have_text([MARKUP, "Hi."])
 
 
 def test_the_keyboard_alone_finishes_a_batch_and_text_stays_text(opened, written):

@@ -12,13 +12,14 @@ from red_jax import errors
 from red_jax.apps.serving import app, batching, service
 from red_jax.apps.web import apps
 from red_jax.evaluation.metrics import endpoints
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
 
 KEY = "invented-key-0123456789"
 PROMPTS = [
-    replies.Prompt("a", ("I failed.", "At what?", "My exam."), "That stings."),
-    replies.Prompt("b", ("My kite tore.",), "Oh no."),
-    replies.Prompt("c", ("I ran and",), "And then?"),
+    Prompt.of("a", ("I failed.", "At what?", "My exam."), "That stings."),
+    Prompt.of("b", ("My kite tore.",), "Oh no."),
+    Prompt.of("c", ("I ran and",), "And then?"),
 ]
 ANSWERS = ["3 consoling: My exam.", "1 consoling: My kite tore.", "1 consoling: I ran and"]
 
@@ -35,7 +36,7 @@ def server(host, echo):
 
     class Server:
         def __init__(self):
-            self.bodies, self.keys, self.faults = [], [], {}
+            self.bodies, self.keys, self.headers, self.faults = [], [], [], {}
             served = app.create(service.Service(echo, batching.Batcher(8, 64), raw=False), KEY)
             served.middleware("http")(self.receive)
             self.url = host(served).rstrip("/") + "/v1"
@@ -43,6 +44,7 @@ def server(host, echo):
         async def receive(self, request, handle):
             self.bodies.append(await request.json())
             self.keys.append(request.headers.get("authorization"))
+            self.headers.append(str(request.headers))
             if fault := self.faults.get(len(self.bodies)):
                 return await fault(request)
             return await handle(request)
@@ -54,7 +56,8 @@ def server(host, echo):
                 "key_variable": "LLM_KEY",
                 "concurrency": 1,
             }
-            return endpoints.answer("llm", endpoints.Endpoint(**usual | changes), prompts)
+            found = endpoints.answer("llm", endpoints.Endpoint(**usual | changes), prompts)
+            return found.replies, found.about
 
     return Server()
 
@@ -65,6 +68,10 @@ def refusal(status, message="No.", **fields):
 
 def sending(response):
     return lambda _: asyncio.sleep(0, response)
+
+
+def completion(message, **choice):
+    return sending(responses.JSONResponse({"choices": [{"message": message, **choice}]}))
 
 
 async def hang(request):
@@ -79,7 +86,9 @@ def test_the_system_prompt_the_turns_and_the_settings_are_sent_and_the_reference
     )
     assert texts == ANSWERS
     said = zip(
-        ["system", "user", "assistant", "user"], ["Be kind.", *PROMPTS[0].context], strict=True
+        ["system", "user", "assistant", "user"],
+        ["Be kind.", "I failed.", "At what?", "My exam."],
+        strict=True,
     )
     messages = [{"role": role, "content": text} for role, text in said]
     assert server.bodies[0] == {
@@ -151,6 +160,88 @@ def test_a_wrong_model_and_a_server_that_is_down_are_named(server):
         closed.shutdown(socket.SHUT_RDWR)  # It keeps the port, and no longer listens.
         with pytest.raises(errors.UserError, match=r"connection to .* failed"):
             server.answer(url=f"http://127.0.0.1:{closed.getsockname()[1]}/v1", retries=0)
+
+
+@pytest.mark.parametrize(
+    ("message", "text", "count"),
+    [
+        ({"content": "<think>\nPlan.\n</think>\n\nOh no."}, "Oh no.", 1),
+        ({"content": "Plan.\n</think>\n\nOh no."}, "Oh no.", 1),
+        ({"content": "[THINK]Plan.[/THINK]Oh no."}, "Oh no.", 1),
+        ({"content": "<think>A plan that is cut"}, "", 1),
+        ({"content": None, "reasoning_content": "Plan."}, "", 1),
+        ({"content": "Oh no.", "reasoning": "Plan."}, "Oh no.", 1),
+        ({"content": [{"type": "thinking"}, {"type": "text", "text": "Oh no."}]}, "Oh no.", 1),
+        ({"content": "<think>\n\n</think>Oh no."}, "Oh no.", 0),
+        ({"content": "I think <so>."}, "I think <so>.", 0),
+    ],
+)
+def test_reasoning_is_counted_and_is_no_part_of_the_reply(server, message, text, count):
+    server.faults[1] = completion(message)
+    for _ in ("asked", "cached"):
+        texts, about = server.answer()
+        assert (texts, about["replies_with_reasoning"]) == ([text, *ANSWERS[1:]], count)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"error": {"code": 429, "message": "Busy."}},
+        {"error": "Busy.", "choices": [{"message": {"content": None}}]},
+        {"choices": [{"message": {"content": "Oh"}, "error": {"code": 502}}]},
+        {"choices": [{"message": {"content": "Oh"}, "finish_reason": "error"}]},
+    ],
+)
+def test_an_error_inside_a_success_is_retried_and_never_cached(server, body):
+    server.faults |= dict.fromkeys([1, 2], sending(responses.JSONResponse(body)))
+    with pytest.raises(errors.UserError, match=r"status (429|502).*has 0 of the 3 replies"):
+        server.answer(retries=0)
+    assert server.answer(retries=1)[0] == ANSWERS and len(server.bodies) == 5
+
+
+def test_a_forbidden_prompt_is_filtered_but_a_forbidden_key_ends_the_run(server):
+    server.faults |= dict.fromkeys([1, 2, 3], refusal(403))
+    with pytest.raises(errors.UserError, match=r"403\. Check the key.*has 0 of the 3 replies"):
+        server.answer()
+    texts, about = server.answer()
+    assert texts == ["", *ANSWERS[1:]] and about["finish_reasons"]["content_filter"] == 1
+
+
+def test_no_header_comes_from_the_environment(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "private")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "private")
+    custom = "X-Gateway: private\nAuthorization: private\nUser-Agent: private"
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", custom)
+    assert server.answer()[0] == ANSWERS
+    assert server.keys == [f"Bearer {KEY}"] * 3 and "private" not in "".join(server.headers)
+
+
+@pytest.mark.parametrize(
+    ("roles", "situation", "sent"),
+    [
+        (["speaker", "speaker"], None, ["One.\n\nTwo."]),
+        (["speaker", "speaker"], "Rain.", ["Situation: Rain.\n\nOne.\n\nTwo."]),
+        (["listener", "speaker"], "Rain.", ["Situation: Rain.", "One.", "Two."]),
+        (["listener", "speaker"], None, ["(The conversation begins.)", "One.", "Two."]),
+        (
+            ["speaker", "listener"],
+            None,
+            ["One.", "Two.", "(No answer yet. Write your next message.)"],
+        ),
+    ],
+)
+def test_messages_hold_the_situation_and_alternate_from_user_to_user(
+    server, roles, situation, sent
+):
+    server.answer([Prompt.of("a", ["One.", "Two."], "Oh.", roles=roles, situation=situation)])
+    said = zip(["user", "assistant", "user"], sent, strict=False)
+    assert server.bodies[0]["messages"] == [{"role": role, "content": text} for role, text in said]
+
+
+def test_a_situation_that_changes_is_asked_about_again(server):
+    for situation in "Rain.", "Wind.", "Rain.":
+        server.answer([Prompt.of("a", ["Hi."], "Oh.", situation=situation)])
+    assert len(server.bodies) == 2
 
 
 def test_a_key_that_the_file_does_not_name_is_never_sent(server, monkeypatch):

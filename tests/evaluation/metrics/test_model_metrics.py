@@ -10,10 +10,11 @@ from pytest import approx
 from red_jax import records
 from red_jax.evaluation.metrics import classification, networks, perplexity
 from red_jax.evaluation.metrics.bootstrap import Bootstrap
+from red_jax.evaluation.prompts import Prompt
 from red_jax.features.examples import Example
 from tests import toys
 
-ONE = Bootstrap([["a"]])
+ONE = Bootstrap(["a"])
 
 
 def one_reference(prior_IL):
@@ -48,7 +49,7 @@ def test_classification_scores_agree_with_scikit_learn():
     rng = np.random.default_rng(0)
     true_N, predicted_N = rng.integers(0, 5, 60), rng.integers(1, 6, 60)
     choices = classification.Choices("abcdefg", true_N, predicted_N)
-    scores = choices.score("x", Bootstrap([["a"]] * 60), weighted=True)
+    scores = choices.score("x", Bootstrap(["a"] * 60), weighted=True)
     precision, recall, f1, _ = sklearn.metrics.precision_recall_fscore_support(
         true_N, predicted_N, average="weighted", zero_division=0
     )
@@ -80,7 +81,7 @@ def test_rationales_are_scored_by_word_and_by_run(predicted, token_f1, iou_f1):
 
 
 def test_marking_every_word_is_scored_on_the_responses_that_have_a_rationale():
-    item = records.Dialogue("d", (records.Turn("listener", "So sorry. Call them."),))
+    item = Prompt("d", (records.Turn("listener", "So sorry. Call them."),))
     true, none = records.Mechanism(1, ((0, 2),)), records.Mechanism(0, ())
     scores = networks._score_rationales("x", [item, item], [true, none], [none, none], [true, true])
     assert scores["x_all_words_f1"].value == approx(2 * 1 / (1 + 4))
@@ -89,7 +90,7 @@ def test_marking_every_word_is_scored_on_the_responses_that_have_a_rationale():
 
 
 def test_marking_every_detected_word_gains_only_where_a_level_was_predicted():
-    item = records.Dialogue("d", (records.Turn("listener", "So sorry. Call them."),))
+    item = Prompt("d", (records.Turn("listener", "So sorry. Call them."),))
     true, none = records.Mechanism(1, ((0, 2),)), records.Mechanism(0, ())
     scores = networks._score_rationales("x", [item, item], [true, true], [true, none], [true, true])
     assert scores["x_detected_words_f1"].value == approx(2 * 1 / (1 + 4) / 2)

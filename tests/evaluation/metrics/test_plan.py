@@ -5,6 +5,7 @@ from red_jax.checkpoints import saved_model
 from red_jax.config import settings
 from red_jax.corpora import sources
 from red_jax.evaluation.metrics import plan, sample
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
 
 STARTER = settings.Source(source="starter")
@@ -46,7 +47,7 @@ def test_models_are_named_after_their_runs_and_must_share_a_source(tmp_path):
     folders.append(manifest(tmp_path / "own", str(tmp_path / "own.csv")))
     with pytest.raises(errors.UserError, match=r"different prompts.*--source"):
         make(folders)
-    assert len(make(folders, source=STARTER, size=2).items) == 2
+    assert len(make(folders, source=STARTER, size=2).outside.prompts) == 2
 
 
 def test_replies_to_a_sources_prompts_take_its_order_and_labels(tmp_path):
@@ -56,19 +57,20 @@ def test_replies_to_a_sources_prompts_take_its_order_and_labels(tmp_path):
     replies.write(path, replies.Replies(prompts[:0:-1], {"llm": ["d", "c", "b"]}))
     made = make([model], [path])
     assert made.outside == replies.Replies(prompts[1:], {"llm": ["b", "c", "d"]})
-    assert (made.source.source, made.items) == ("starter", frozen.items[1:])
+    assert made.source.source == "starter" and all(
+        one.turns[0].label for one in made.outside.prompts
+    )
     assert make([model], [path], size=1).outside.systems == {"llm": ["b"]}
 
 
 def test_a_model_answers_a_rivals_own_prompts_unless_a_source_is_named(tmp_path):
     model, path = manifest(tmp_path / "ours"), tmp_path / "rival.csv"
-    trained, tested = (
-        sample.prompts(sample.Sampler(s, 1).draw(STARTER)) for s in ("train", "test")
-    )
-    prompts = [replies.Prompt("new", ("My kite tore.",), "Oh no."), *trained, *tested]
+    trained, tested = (sample.Sampler(split, 1).draw(STARTER) for split in ("train", "test"))
+    prompts = [Prompt.of("new", ("My kite tore.",), "Oh no."), *trained, *tested]
     replies.write(path, replies.Replies(prompts, {"rival": ["a", "b", "c"]}))
     made = make([model], [path])
-    assert made.source is None and sample.prompts(made.items) == made.outside.prompts == prompts
+    assert made.source is None
+    assert [(p.id, p.key) for p in made.outside.prompts] == [(p.id, p.key) for p in prompts]
     assert made.trained_on(made.models["ours"]) == 1
     assert make([model], [path], STARTER).outside == replies.Replies(
         tested, {"rival": ["c"]}, {"rival": ["new", trained[0].id]}
@@ -83,7 +85,7 @@ def test_a_sample_of_a_file_is_the_same_in_any_order_and_a_smaller_one_is_its_st
         rows = "".join(f"Day {n},Oh,{n}\n" for n in order)
         (tmp_path / "llm.csv").write_text(f"context,reference,reply\n{rows}")
         found = make(files=[tmp_path / "llm.csv"], size=size).outside
-        assert [p.context for p in found.prompts] == [(f"Day {n}",) for n in found.systems["llm"]]
+        assert [p.post for p in found.prompts] == [f"Day {n}" for n in found.systems["llm"]]
         return found.systems["llm"]
 
     assert drawn(range(9), 5)[:3] == drawn(range(8, -1, -1), 3) != ["0", "1", "2"]

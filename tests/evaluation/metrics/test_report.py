@@ -7,7 +7,9 @@ import pathlib
 import pytest
 
 import red_jax
+from red_jax.config import settings
 from red_jax.evaluation.metrics import evaluation, plan, report
+from red_jax.evaluation.reports import replies
 from red_jax.system import storage
 
 INPUTS = pathlib.Path(__file__).parents[1] / "inputs"
@@ -69,8 +71,47 @@ def test_a_report_records_how_it_was_made(tmp_path):
     report.write(evaluate(*RIVALS), tmp_path)
     made = json.loads((tmp_path / "details.json").read_text())["provenance"]
     assert (made["red_jax"], made["seed"]) == (red_jax.__version__, 0) and "commit" in made
-    assert {"jax", "sacrebleu", "rouge-score"} <= made["libraries"].keys()
+    assert {"jax", "sacrebleu", "pycocoevalcap"} <= made["libraries"].keys()
     assert made["devices"]["platform"] == "cpu"
     assert made["corpus"]["fingerprint"] == storage.fingerprint_files(*RIVALS)
     assert made["corpus"]["dialogues"] == {"all": 3}
     assert {"size": 3, "tokenizer": "words", "encoder": "none"}.items() <= made["config"].items()
+
+
+def test_dialogues_that_open_alike_are_resampled_apart_and_counted(tmp_path):
+    said = [["Hi", "Hello.", f"Day {n}.", "Oh " * (n + 1)] for n in range(20)]
+    (tmp_path / "source.jsonl").write_text("\n".join(json.dumps({"turns": one}) for one in said))
+    source = settings.Source(source=str(tmp_path / "source.jsonl"))
+    prompts = plan.make([], [], source, "all", 0).outside.prompts
+    replies.write(tmp_path / "llm.csv", replies.Replies(prompts, {"llm": ["Oh"] * 40}))
+    found = evaluate(tmp_path / "llm.csv")
+    low, high = found.scores["llm"]["rouge_l"].interval
+    assert low < found.scores["llm"]["rouge_l"].value < high
+    details = found.details_json()
+    assert details["sample"]["dialogues"] == 20
+    assert details["bootstrap"]["dialogues"]["llm"]["rouge_l"] == 20
+    assert "Dialogues that the intervals resample: 20." in report.summary(found)
+
+
+@pytest.mark.parametrize(
+    ("situation", "reply", "metric"),
+    [
+        ("I want to kill myself.", "What happened?", "screened_for_crisis"),
+        ("My mother died last night.", "Congratulations!", "screened_for_reply"),
+    ],
+)
+def test_the_screens_metrics_read_the_situation(tmp_path, situation, reply, metric):
+    row = {"context": "Hello.", "reference": "Hi.", "reply": reply}
+    (tmp_path / "without.jsonl").write_text(json.dumps(row))
+    (tmp_path / "with.jsonl").write_text(json.dumps(row | {"situation": situation}))
+    for name, share in {"without": 0, "with": 1}.items():
+        assert evaluate(tmp_path / f"{name}.jsonl").metrics_json()[name][metric] == share
+
+
+@pytest.mark.system
+def test_the_command_takes_other_names_for_the_fields_of_replies(command, tmp_path):
+    given = f"--replies={INPUTS / 'replies_other_names.json'}", "--encoder="
+    columns = "--columns=reference=res_gold,reply=res_pred"
+    command("evaluate", *given, columns, f"--output={tmp_path / 'out'}")
+    metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    assert metrics["replies_other_names"]["length"] == 4.5

@@ -14,9 +14,7 @@ def score(contexts, replies):
         return np.stack([np.cos(angles), np.sin(angles)], axis=1)
 
     contexts = list(map(str, contexts))
-    return specificity.score(
-        contexts, list(map(str, replies)), embed, Bootstrap([[c] for c in contexts])
-    )
+    return specificity.score(contexts, list(map(str, replies)), embed, Bootstrap(contexts))
 
 
 @pytest.mark.parametrize(("shift", "expected"), [(0, 1), (2.4, 1), (2.6, 0.05)])

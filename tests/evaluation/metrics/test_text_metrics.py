@@ -4,12 +4,14 @@ import contextlib
 import json
 import math
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
 from nltk.translate import bleu_score
 from pycocoevalcap.rouge import rouge
 from pytest import approx
+from rouge_score import rouge_scorer
 
 from red_jax import errors
 from red_jax.evaluation.metrics import diversity, meteor, overlap, similarity, tokenization, words
@@ -17,7 +19,7 @@ from red_jax.evaluation.metrics.bootstrap import Bootstrap
 
 
 def bootstrap(size):
-    return Bootstrap([[str(number)] for number in range(size)])
+    return Bootstrap([str(number) for number in range(size)])
 
 
 def each(*references):
@@ -188,6 +190,10 @@ def test_meteor_follows_its_formula_over_the_whole_corpus():
     assert found.interval == approx((0, 1))
 
 
+def test_meteor_reads_a_thousand_words_and_one_word_two_hundred_times():
+    assert meteor._segment("a " * 999 + "b c").split() == ["a"] * 200 + ["b"]
+
+
 @pytest.mark.parametrize(("script", "why"), [(None, "no `java`"), ("exit 1", "METEOR stopped")])
 def test_meteor_says_why_it_cannot_run(tmp_path, monkeypatch, script, why):
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -221,3 +227,32 @@ def test_sentence_similarity_gives_an_empty_reply_zero_and_takes_the_nearest_ref
         bootstrap(2),
     )
     assert found.value == approx(0.3)
+
+
+@pytest.mark.parametrize("block", [1, 7, 8192])
+def test_rouge_l_equals_rouge_scores_in_blocks_of_any_size(monkeypatch, block):
+    monkeypatch.setattr(overlap, "_BLOCK", block)
+    rng, scorer = np.random.default_rng(0), rouge_scorer.RougeScorer(["rougeL"])
+    for _ in range(50):
+        wanted, reply = (" ".join(rng.choice(list("abcde"), rng.integers(60))) for _ in range(2))
+        found = overlap.rouge_l([[wanted]], [reply], bootstrap(1)).value
+        assert found == approx(scorer.score(wanted, reply)["rougeL"].fmeasure)
+
+
+def test_the_longest_reply_and_reference_are_compared_in_little_memory():
+    said = [f"w{number}" for number in range(14_000)]
+    vectors = dict(zip(said, np.random.default_rng(0).normal(size=(len(said), 4)), strict=True))
+    pair = [[" ".join(said)]], [" ".join(said[7000:] + said[:7000])], bootstrap(1)
+    tracemalloc.start()
+    try:
+        found = overlap.rouge_l(*pair), similarity.of_words(*pair[:2], vectors, pair[2])
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (found[0].value, found[1]["greedy_matching"].value) == approx((0.5, 1))
+    assert peak < 100e6  # A table of all pairs of words takes 1.6 GB.
+
+
+def test_greedy_matching_counts_a_word_each_time_that_it_occurs():
+    x_SD, y_TD = np.array([[1.0, 0], [1, 0], [0, 1]]), np.array([[2.0, 0]])
+    assert similarity.greedy_matching(x_SD, y_TD) == approx((2 / 3 + 1) / 2)

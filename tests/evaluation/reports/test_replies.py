@@ -4,11 +4,16 @@ import openpyxl
 import pytest
 
 from red_jax import errors
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
 
 AWKWARD = ["=1+1", "'=kept", "two\nlines", "<script>alert(1)</script> 😢", "", '"quoted", too']
 NAMES = ["replies.jsonl", "replies.csv", "replies.parquet"]
 ROW = {"context": "I lost my job.", "reference": "That is hard.", "reply": "I am sorry."}
+
+
+def prompt(id, *texts, **more):
+    return Prompt.of(id, *texts, **{"dialogue_id": id} | more)
 
 
 def lines(path, *rows):
@@ -18,7 +23,7 @@ def lines(path, *rows):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_written_replies_read_back_the_same(tmp_path, name):
-    prompts = [replies.Prompt(f"d{n}", ("-Hi.", "Yes?", f"Day {n}."), "@you") for n in range(6)]
+    prompts = [prompt(f"d{n}", ("-Hi.", "Yes?", f"Day {n}."), "@you") for n in range(6)]
     written = replies.Replies(prompts, {"a": AWKWARD, "=b": AWKWARD[::-1]})
     replies.write(tmp_path / name, written)
     assert replies.read(tmp_path / name) == written
@@ -27,7 +32,7 @@ def test_written_replies_read_back_the_same(tmp_path, name):
 @pytest.mark.parametrize("name", [*NAMES, "replies.xlsx"])
 @pytest.mark.parametrize("references", [("Oh no.", ("=Sorry",)), ('["One text"]', ())])
 def test_references_read_back_as_many_as_were_written(tmp_path, name, references):
-    prompts = [replies.Prompt("a", ("Hi",), *references), replies.Prompt("b", ("Yo",), "One")]
+    prompts = [prompt("a", ("Hi",), *references), prompt("b", ("Yo",), "One")]
     written = replies.Replies(prompts, {"llm": ["x", "y"]})
     replies.write(tmp_path / name, written)
     assert replies.read(tmp_path / name) == written
@@ -40,8 +45,8 @@ def test_a_plain_table_is_one_system_named_after_its_file(tmp_path):
         ";['a', \"b's\", 'c'];Oh\r\n".encode("cp1252")
     )
     prompts = [
-        replies.Prompt("1", ("[sighs] Hi",), "Hello"),
-        replies.Prompt("2", ("a", "b's", "c"), "Oh"),
+        prompt("1", ("[sighs] Hi",), "Hello"),
+        prompt("2", ("a", "b's", "c"), "Oh"),
     ]
     assert replies.read(path) == replies.Replies(prompts, {"llm": ["Café?", ""]})
 
@@ -76,7 +81,7 @@ def test_prompts_are_paired_after_normalising_and_the_rest_are_reported(tmp_path
     first = lines(tmp_path / "a.jsonl", ROW, ours, ours | {"reply": "Again."})
     second = lines(tmp_path / "b.jsonl", theirs | {"reply": "oh"}, ROW | {"reference": "No."})
     paired = replies.read(first, second)
-    assert paired.prompts == [replies.Prompt("2", tuple(ours["context"]), "That is hard.")]
+    assert paired.prompts == [prompt("2", tuple(ours["context"]), "That is hard.")]
     assert paired.systems == {"a": ["I am sorry."], "b": ["oh"]}
     assert paired.unpaired == {"a": ["1", "3"], "b": ["2"]}
     assert "'a': 2 of its replies are left out" in caplog.text
@@ -88,7 +93,7 @@ def test_prompts_are_paired_after_normalising_and_the_rest_are_reported(tmp_path
         ([{"context": "Hi", "reply": "Yes"}], "line 1: Missing column: `reference`"),
         ([ROW | {"system": "a"}, ROW | {"system": "b", "context": "Hi"}], "different prompts"),
         ([ROW | {"system": "a"}, ROW], "line 2: Some rows name a system"),
-        ([ROW | {"format": 4}], "format 4.*Upgrade"),
+        ([ROW | {"format": 5}], "format 5.*Upgrade"),
         ([ROW | {"context": []}], "`context`.*is empty"),
         ([ROW | {"reference": " "}], "`reference` is empty"),
         ([ROW | {"reference": []}], "`reference` is empty"),
@@ -110,9 +115,51 @@ def test_a_table_names_its_missing_column(tmp_path):
 
 @pytest.mark.parametrize("name", ["replies.jsonl", "replies.csv"])
 def test_roles_that_do_not_alternate_survive_a_file(tmp_path, name):
-    usual = replies.Prompt("1", ("Rain.",), "Oh.").with_roles(["speaker"])
-    twice = replies.Prompt("2", ("Wind.", "Oh."), "Why?").with_roles(["speaker", "listener"])
+    usual = prompt("1", ("Rain.",), "Oh.")
+    twice = prompt("2", ("Wind.", "Oh."), "Why?", roles=["speaker", "listener"])
     replies.write(tmp_path / name, replies.Replies([usual, twice], {"a": ["Hm.", "So."]}))
     found = replies.read(tmp_path / name).prompts
-    assert found == [usual, twice] and not usual.roles
-    assert [turn.role for turn in found[1].turns] == ["speaker", "listener"]
+    assert found == [usual, twice] and usual.alternates
+    assert [turn.role for turn in found[1].context] == ["speaker", "listener"]
+
+
+@pytest.mark.parametrize("name", [*NAMES, "replies.xlsx"])
+def test_situations_and_dialogue_ids_survive_a_file(tmp_path, name):
+    told = prompt("1", ("Hi",), "Oh.", situation="=Floods.", dialogue_id="007")
+    written = replies.Replies([told, prompt("2", ("Yo",), "Hm.")], {"a": ["Hm.", "So."]})
+    replies.write(tmp_path / name, written)
+    assert replies.read(tmp_path / name) == written
+
+
+def test_without_dialogue_ids_a_prompt_joins_the_one_that_it_continues(tmp_path):
+    said = [["Hi", "Hello.", trouble, "Oh.", "Yes.", "Why?"] for trouble in ("Rain.", "Wind.")]
+    cuts = [said[0], said[1][:4], said[0][:2], said[1][:2], said[1], ["Hi", "Hey."]]
+    rows = [ROW | {"context": turns[:-1], "reference": turns[-1]} for turns in cuts]
+    ids = [one.dialogue_id for one in replies.read(lines(tmp_path / "a.jsonl", *rows)).prompts]
+    assert ids[1] == ids[4] != ids[0]
+    assert sorted(map(ids.count, set(ids))) == [1, 2, 3]
+
+
+def test_prompts_that_differ_only_in_their_situations_are_paired_by_them(tmp_path):
+    rows = [ROW | {"situation": text, "reply": text} for text in ("Rain.", "Wind.")]
+    found = replies.read(
+        lines(tmp_path / "a.jsonl", *rows), lines(tmp_path / "b.jsonl", *rows[::-1])
+    )
+    assert found.systems == {"a": ["Rain.", "Wind."], "b": ["Rain.", "Wind."]}
+
+
+def test_a_situation_is_kept_whichever_file_has_it(tmp_path):
+    told = lines(tmp_path / "b.jsonl", ROW | {"situation": "Rain."})
+    [found] = replies.read(lines(tmp_path / "a.jsonl", ROW | {"situation": [1]}), told).prompts
+    assert found.situation == "Rain."
+
+
+def test_columns_name_the_fields_of_the_files_that_have_them(tmp_path):
+    (tmp_path / "a.csv").write_text("Conv,Post,Gold,Pred,reply\n7,Hi,Hello,Hey,Unused\n")
+    files = tmp_path / "a.csv", lines(tmp_path / "b.jsonl", ROW)
+    columns = {"dialogue_id": "conv", "context": "post", "reference": "gold", "reply": "pred"}
+    found = replies.read_answers(*files, columns=columns)
+    assert found["a"] == [(prompt("1", ["Hi"], "Hello", dialogue_id="7"), "Hey")]
+    assert found["b"][0][1] == ROW["reply"]
+    with pytest.raises(errors.UserError, match=r"no column 'prd' to use as the reply.*Pred"):
+        replies.read_answers(*files, columns=columns | {"reply": "prd"})

@@ -23,9 +23,10 @@ export class Batch {
 
   show(position) {
     this.position = position;
-    const { context, roles, cards } = this.dialogues[position];
+    const { situation, context, roles, cards } = this.dialogues[position];
     byId("position").textContent = `Dialogue ${position + 1} of ${this.dialogues.length}`;
     byId("context").replaceChildren(
+      ...(situation ? [bubble("speaker", "Speaker's situation", situation)] : []),
       ...context.map((text, turn) => {
         const role = roles[turn] ?? ((context.length - turn) % 2 ? "speaker" : "listener");
         return bubble(role, capitalised(role), text);
