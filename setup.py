@@ -54,6 +54,7 @@ setup(
         "py3langid>=0.4,<1",
         "pyarrow>=18",
         "pydantic>=2.12,<3",
+        "regex>=2024.11",
         "rich>=13,<16",
         "safetensors>=0.5,<1",
         "scipy>=1.14,<2",
@@ -75,7 +76,7 @@ setup(
             "zstandard>=0.23,<1",
         ],
         "beam": ["red_jax[reddit]", "apache-beam>=2.70,<3"],
-        "report": ["plotly>=6,<8", "regex>=2024.11", "scikit-learn>=1.6,<2"],
+        "report": ["plotly>=6,<8", "scikit-learn>=1.6,<2"],
         "metrics": [
             "red_jax[report]",
             "nltk>=3.9,<4",

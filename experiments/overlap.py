@@ -11,10 +11,7 @@ from red_jax.config import settings
 from red_jax.corpora import sources
 from red_jax.evaluation.reports import tables
 
-_TESTED = (
-    "esconv", "empathetic_dialogues_official", "empathetic_dialogues", "empathetic_intents",
-    "epitome",
-)  # fmt: skip
+_TESTED = "esconv", "empathetic_dialogues", "empathetic_intents", "epitome"
 _FEWEST_WORDS = 6  # Unrelated people write the same "I am sorry to hear".
 
 

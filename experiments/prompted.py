@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from absl import flags
 
-from red_jax import cli, errors, features, records
+from red_jax import cli, defaults, errors, features, records
 from red_jax.checkpoints import parts, pretrained
 from red_jax.config import settings
 from red_jax.evaluation.metrics import resuming, sample
@@ -76,7 +76,7 @@ def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
     given = flags.FLAGS
     hardware.prepare_process()
-    items = sample.Sampler(given.split, given.size).draw(settings.Source(source=given.source))
+    items = sample.Sampler(given.split, given.size).draw(defaults.source(given.source))
     written = answer(pretrained.find(given.checkpoint, "generator"), items)
     replies.write(pathlib.Path(given.output), replies.Replies(items, {SYSTEM: written}))
 

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from red_jax import cli, errors, records
+from red_jax import cli, defaults, errors, records
 from red_jax.cli import input_source, safety_flags
-from red_jax.config import settings
 from red_jax.corpora import headings
 from red_jax.evaluation.metrics import plan as plan_lib
 from red_jax.evaluation.metrics import report, results, word_vectors
@@ -112,9 +111,7 @@ def _plan() -> plan_lib.Plan:
             raise errors.UserError(f"--replies has no field {key!r}. {errors.suggest(key, keys)}")
         raise errors.UserError("--columns names the headings of --source or --replies. Give one.")
     columns = headings.chosen(named)
-    source = None
-    if _SOURCE.value:
-        source = settings.Source(source=_SOURCE.value, columns=settings.Columns(**columns))
+    source = defaults.source(_SOURCE.value, **columns) if _SOURCE.value else None
     return plan_lib.make(
         _MODELS.value, _REPLIES.value, source, _SPLIT.value, _SIZE.value, _ENDPOINTS.value, of_files
     )

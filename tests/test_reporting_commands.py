@@ -130,7 +130,7 @@ def test_a_model_answers_a_rivals_prompts_and_says_whose_intents_it_is_tested_on
     found = evaluation.run(made, evaluation.Options(0, {"beam_size": 1}, encoder=""))
     assert list(found.replies.systems) == ["epimeed_plus", "rival"]
     assert found.scores["epimeed_plus"]["perplexity"].n == 1
-    assert found.systems["epimeed_plus"]["prompts_in_training_data"] == 0
+    assert (found.sample["trained_on"], found.sample["unchecked"]) == (0, [])
     captions = [line for line in report.summary(found).splitlines() if "own EmoBERT" in line]
     assert [line.split(",")[0] for line in captions] == ["The main metrics", "Intent predictor"]
     model = found.provenance["config"]["models"]["epimeed_plus"]

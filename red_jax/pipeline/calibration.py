@@ -3,13 +3,13 @@
 import itertools
 import logging
 import pathlib
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from red_jax import features, labels, records
 from red_jax.checkpoints import parts
+from red_jax.corpora import words
 from red_jax.inference import labellers, rationales
 from red_jax.inference.network import Network
 from red_jax.pipeline.labelling import Dialogues
@@ -87,9 +87,7 @@ def measure(
         found = rationales.decide(text, windows, how)
         confusion_CC[wanted.level, found.level] += 1
         if wanted.level and wanted.spans:
-            words_N2 = np.array([w.span() for w in re.finditer(r"[\w']+", text)], int).reshape(
-                -1, 2
-            )
+            words_N2 = np.array(words.spans(text), int).reshape(-1, 2)
             true_N, found_N = (
                 features.in_spans(text, words_N2, one.spans) for one in (wanted, found)
             )

@@ -6,8 +6,7 @@ from typing import Any
 import regex
 
 from red_jax import labels, records
-from red_jax.corpora import text
-from red_jax.evaluation.metrics import words
+from red_jax.corpora import text, words
 from red_jax.records import Dialogue
 
 # The paper does not say how it splits text. Here a token is a word or a punctuation mark.

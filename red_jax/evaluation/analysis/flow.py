@@ -11,18 +11,11 @@ from red_jax.records import Dialogue, Turn
 TURNS = 4
 # The paper speaks of negative and positive emotions without listing them, so this is our choice.
 VALENCES = {
-    "negative": (
-        "afraid", "angry", "annoyed", "anxious", "apprehensive", "ashamed", "devastated",
-        "disappointed", "disgusted", "embarrassed", "furious", "guilty", "jealous", "lonely", "sad",
-        "terrified",
-    ),
-    "positive": (
-        "caring", "confident", "content", "excited", "faithful", "grateful", "hopeful", "impressed",
-        "joyful", "prepared", "proud", "trusting",
-    ),
-    "mixed": ("anticipating", "nostalgic", "sentimental", "surprised"),
+    "negative": labels.UNPLEASANT,
+    "positive": labels.PLEASANT,
+    "mixed": tuple(e for e in labels.EMOTIONS if e not in labels.UNPLEASANT + labels.PLEASANT),
     "intent": labels.INTENTS,
-}  # fmt: skip
+}
 VALENCE_OF = {label: valence for valence, own in VALENCES.items() for label in own}
 
 

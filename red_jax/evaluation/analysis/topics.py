@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from red_jax.corpora import text
+from red_jax.corpora import text, words
 from red_jax.evaluation.analysis import clustering
-from red_jax.evaluation.metrics import words
 
 _KEYWORDS = 5
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from red_jax import features, records
-from red_jax.evaluation.metrics import words
+from red_jax.corpora import words
 from red_jax.evaluation.metrics.bootstrap import Bootstrap, Estimate
 from red_jax.tasks import scores
 

@@ -108,7 +108,7 @@ def _resources(plan: plan_lib.Plan, options: Options) -> tuple[texts.Resources, 
         "encoder": "none" if isinstance(encoder, errors.Missing) else encoder.name,
         "vectors": options.word_vectors.name if options.word_vectors else table,
         "judge": f"the EPITOME of {judges[0].folder}" if judges else "none",
-        "screen": "its rules alone" if signal is None else "its rules and its encoder",
+        "screen": "its rules alone" if signal is None else "its rules and its encoders",
     }
     models = encoder, judge or _NO_JUDGE, options.word_vectors, signal, other
     return texts.Resources(*models, tokenizer), facts
@@ -135,8 +135,6 @@ def _run_model(
     saved = plan.models[name]
     evaluator = networks.ModelEvaluator(saved, prompts, labelled)
     found = systems.Output([], {"model": str(saved.folder)}, scores={})
-    if not plan.source and prompts and saved.config["task"] not in _LABELLERS:
-        found.about["prompts_in_training_data"] = plan.trained_on(saved)
     if "generator" in saved.parts and options.generate:
         _LOG.info("%s: answering %s prompts.", name, f"{len(prompts):,}")
         found.about["decoding"] = saved.config["decoding"] | dict(options.decoding)
@@ -197,6 +195,8 @@ def _describe_sample(plan: plan_lib.Plan) -> dict[str, Any]:
         "fingerprint": storage.fingerprint(content),
         "files": [str(path) for path in plan.files],
         "unpaired": plan.outside.unpaired,
+        "trained_on": len(plan.sampler.left_out),
+        "unchecked": list(plan.unchecked),
     }
 
 

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from red_jax import errors
-from red_jax.evaluation.metrics import words
+from red_jax.corpora import words
 from red_jax.evaluation.metrics.bootstrap import Bootstrap, Estimate
 from red_jax.system import extras
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from red_jax import errors
-from red_jax.evaluation.metrics import tokenization, words
+from red_jax.corpora import words
+from red_jax.evaluation.metrics import tokenization
 from red_jax.evaluation.metrics.bootstrap import Bootstrap, Estimate, Scores
 from red_jax.system import extras
 

@@ -9,10 +9,9 @@ from collections.abc import Mapping, Sequence
 from red_jax import errors
 from red_jax.checkpoints import saved_model
 from red_jax.config import settings
-from red_jax.corpora import sources
+from red_jax.corpora import seen, sources
 from red_jax.evaluation.metrics import endpoints as endpoints_lib
 from red_jax.evaluation.metrics import sample
-from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
 
 CONSTANT, REFERENCES = CONTROLS = "control: constant", "control: references"
@@ -30,6 +29,7 @@ class Plan:
     source: settings.Source | None  # Of the prompts. `None` if files have the only ones, or none.
     outside: replies.Replies  # The prompts, and the replies that were given in files.
     paired: int  # The prompts that every file answers, before any are sampled.
+    unchecked: Sequence[str] = ()  # The models whose training prompts are not known.
 
     def labeller_test(
         self, model: saved_model.SavedModel, kind: str
@@ -39,20 +39,6 @@ class Plan:
             return self.chosen or _labeller_data(model, kind), self.sampler
         held_out = "validation" if self.sampler.split == "validation" else "test"
         return _labeller_data(model, kind), dataclasses.replace(self.sampler, split=held_out)
-
-    def trained_on(self, model: saved_model.SavedModel) -> int | None:
-        """Counts the prompts in the model's training split. `None` if that cannot be read."""
-        data = settings.from_config(model.config).data
-        with contextlib.suppress(errors.UserError):
-            known = {one.key for one in sample.Sampler("train", 0).draw(data)}
-            return sum(
-                any(
-                    Prompt.of("", [turn.text for turn in one.context], text).key in known
-                    for text in one.references
-                )
-                for one in self.outside.prompts
-            )
-        return None
 
 
 def make(
@@ -76,38 +62,64 @@ def make(
         )
     responders = {name: m for name, m in models.items() if m.config["task"] in _RESPONSE_TASKS}
     outside = replies.pair(answers) if answers else replies.Replies([], {})
-    sampler = sample.Sampler(
-        split, (len(outside.prompts) or DEFAULT_SIZE) if size is None else size
-    )
+    if chosen and split == "test":  # A file that is named for validation has no other split.
+        split = sources.held_out(chosen.source) or split
     source, paired = None, len(outside.prompts)
     if answers:
-        source, outside = _from_files(answers, outside, chosen, responders, sampler)
+        source = chosen or _source_with_all(answers, outside, responders, split)
     elif responders or (chosen and (endpoints or not models)):
         source = chosen or _common_source(responders)
-        outside = replies.Replies(sampler.draw(source), {})
     elif endpoints:
         raise errors.UserError("--endpoint needs prompts. Give --source, --model or --replies.")
+    wants_training_data = split == "train" or (split == "all" and not (chosen or answers))
+    trained = {
+        name: _training_prompts(model)
+        for name, model in responders.items()
+        if not wants_training_data and not (split != "all" and _is_own_benchmark(model, source))
+    }
+    size = (paired or DEFAULT_SIZE) if size is None else size
+    sampler = sample.Sampler(split, size, frozenset().union(*filter(None, trained.values())))
+    if answers:
+        outside = sampler.draw_answered(source, answers) if source else sampler.draw_from(outside)
+    elif source:
+        outside = replies.Replies(sampler.draw(source), {})
     outside.warn_of_unpaired()
-    return Plan(models, endpoints, paths, sampler, chosen, source, outside, paired)
+    unchecked = [name for name, known in trained.items() if known is None]
+    return Plan(models, endpoints, paths, sampler, chosen, source, outside, paired, unchecked)
 
 
-def _from_files(
+def _source_with_all(
     answers: replies.Answers,
     paired: replies.Replies,
-    chosen: settings.Source | None,
     responders: Mapping[str, saved_model.SavedModel],
-    sampler: sample.Sampler,
-) -> tuple[settings.Source | None, replies.Replies]:
-    """Takes the prompts' ids, order and labels from a source, where one has them."""
-    if chosen:
-        return chosen, sampler.draw_answered(chosen, answers)
+    split: str,
+) -> settings.Source | None:
+    """Returns the models' source if its split has all the files' prompts, for their labels."""
     if responders:
         with contextlib.suppress(errors.UserError):
             own = _common_source(responders)
-            found = sampler.draw_answered(own, answers)
-            if found.unpaired == paired.unpaired:  # The split has every one of the prompts.
-                return own, found
-    return None, sampler.draw_from(paired)
+            if sample.Sampler(split, 0).draw_answered(own, answers).unpaired == paired.unpaired:
+                return own
+    return None
+
+
+def _training_prompts(model: saved_model.SavedModel) -> list[int] | None:
+    """Returns their hashes. A model that has stored none needs its source for them."""
+    if (stored := seen.read(model.folder)) is not None:
+        return stored.tolist()
+    with contextlib.suppress(errors.UserError):
+        data = settings.from_config(model.config).data
+        dialogues = sources.read(**data.reading(), skip_oversized=True)
+        return [one for d in dialogues if d.split == "train" for one in seen.prompts(d.turns)]
+    return None
+
+
+def _is_own_benchmark(model: saved_model.SavedModel, tested: settings.Source | None) -> bool:
+    """A named corpus's own test split is scored whole, greetings and all, as papers score it."""
+    own = settings.from_config(model.config).data
+    if not (tested and {own.source, tested.source} <= set(sources.NAMES)):
+        return False
+    return sources.fingerprint(**own.reading()) == sources.fingerprint(**tested.reading())
 
 
 def _labeller_data(model: saved_model.SavedModel, kind: str) -> settings.Source:
@@ -138,7 +150,7 @@ def _common_source(models: Mapping[str, saved_model.SavedModel]) -> settings.Sou
     for name, model in models.items():
         data = settings.from_config(model.config).data
         try:
-            found[sources.fingerprint(data.source, data.columns.model_dump())] = name, data
+            found[sources.fingerprint(**data.reading())] = name, data
         except errors.UserError:
             raise errors.UserError(
                 f"{name} was trained on {data.source}, which is not there now. "

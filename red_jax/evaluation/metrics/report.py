@@ -97,11 +97,10 @@ def _about_sample(results: Results) -> Iterator[str]:
             f"Replies left out, since another system or the source lacks their prompts: {counts}. "
             "details.json lists them."
         )
-    for system, about in results.systems.items():
-        if seen := about.get("prompts_in_training_data", 0):
-            yield f"{system} was trained on {seen:,} of these prompts, which inflates its scores."
-        elif seen is None:
-            yield f"{system} may have been trained on these prompts: its source cannot be read."
+    if trained_on := results.sample.get("trained_on"):
+        yield f"Prompts left out, since a model was trained on them: {trained_on:,}."
+    for system in results.sample.get("unchecked", ()):
+        yield f"{system} may have been trained on these prompts: its source cannot be read."
 
 
 def _comparison(results: Results) -> list[page.Block]:

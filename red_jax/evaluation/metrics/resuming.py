@@ -4,8 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import red_jax
-from red_jax.system import paths, progress, storage, streams
+from red_jax.system import code, paths, progress, storage, streams
 
 _LOG = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -18,10 +17,9 @@ def each(
     compute: Callable[[list[_T]], Sequence[Any]],
     chunk_size: int,
 ) -> list[Any]:
-    """Returns `compute`'s result for each item. `settings` and an item's key decide its result."""
-    folder = (
-        paths.cache() / "evaluations" / storage.fingerprint([red_jax.__version__, name, settings])
-    )
+    """Returns `compute`'s result for each item. Its code, `settings` and the key decide it."""
+    identity = storage.fingerprint([code.digest(compute.__module__), name, settings])
+    folder = paths.cache() / "evaluations" / identity
     found: dict[str, Any] = {}
     for path in sorted(folder.glob("[!.]*.json")):
         found |= storage.read_json(path)

@@ -6,7 +6,7 @@ from typing import Any
 
 from red_jax import errors, records
 from red_jax.config import settings
-from red_jax.corpora import sources, summary
+from red_jax.corpora import seen, sources, summary
 from red_jax.evaluation.metrics.bootstrap import Bootstrap
 from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
@@ -31,6 +31,9 @@ _ITEMS: dict[str, tuple[str, _Wanted]] = {
 class Sampler:
     split: str  # Or "all".
     size: int  # 0 takes every item.
+    # Hashes of the prompts that a model was trained on, and the ids that were left out for that.
+    trained: frozenset[int] = dataclasses.field(default=frozenset(), compare=False)
+    left_out: set[str] = dataclasses.field(default_factory=set, compare=False)
     # The fingerprint and size of each source that has been drawn from.
     corpora: dict[settings.Source, dict[str, Any]] = dataclasses.field(
         default_factory=dict, compare=False
@@ -41,10 +44,13 @@ class Sampler:
         description, is_wanted = _ITEMS[kind]
         items = []
         # Only the items that are drawn are cut, since cutting at every turn takes quadratic time.
-        for one in records.frozen_sample(self._items(data, is_wanted), self.size):
+        trained = self.trained if kind == "prompts" else frozenset()
+        for one in records.frozen_sample(self._items(data, is_wanted, trained), self.size):
             dialogue_id, _, length = one.id.rpartition("/")
             items.append(Prompt.cut(dataclasses.replace(one, id=dialogue_id), int(length)))
         if not items:
+            if trained:
+                self._refuse_if_all_trained_on()
             part = "" if self.split == "all" else f" in its {self.split} split"
             raise errors.UserError(
                 f"{data.source} has no {description}{part}. Name another --source or --split."
@@ -53,7 +59,7 @@ class Sampler:
 
     def draw_answered(self, data: settings.Source, answers: replies.Answers) -> replies.Replies:
         """Draws from those of the source's prompts that every system has answered."""
-        every = dataclasses.replace(self, size=0).draw(data)
+        every = dataclasses.replace(self, size=0, trained=frozenset()).draw(data)
         try:
             paired = replies.pair(answers, every)
         except errors.UserError:
@@ -61,28 +67,51 @@ class Sampler:
                 f"The replies answer none of the prompts of {data.source} (--split={self.split}). "
                 "Leave out --source to use the files' own, or get the source's with --prompts."
             ) from None
+        paired = self._untrained(paired)
         return paired.take(range(len(paired.prompts))[: self.size or None])
 
     def draw_from(self, paired: replies.Replies) -> replies.Replies:
         """Draws from the prompts of files, by their text, since files may have no ids."""
+        paired = self._untrained(paired)
         if 0 < self.size < len(paired.prompts):
             ranks = [storage.fingerprint(prompt.key) for prompt in paired.prompts]
             paired = paired.take(sorted(range(len(ranks)), key=ranks.__getitem__)[: self.size])
         return paired
 
-    def _items(self, data: settings.Source, is_wanted: _Wanted) -> Iterator[Dialogue]:
+    def _untrained(self, paired: replies.Replies) -> replies.Replies:
+        prompts = paired.prompts
+        self.left_out.update(p.id for p in prompts if [*seen.prompts(p.turns)][-1] in self.trained)
+        if len(self.left_out) == len(prompts):
+            self._refuse_if_all_trained_on()
+        return paired.take([n for n, one in enumerate(prompts) if one.id not in self.left_out])
+
+    def _refuse_if_all_trained_on(self) -> None:
+        if self.left_out:
+            raise errors.UserError(
+                f"A model was trained on each of the {len(self.left_out):,} prompts, so none is "
+                "left to test on. Name others, or pass --split=train to score these anyway."
+            )
+
+    def _items(
+        self, data: settings.Source, is_wanted: _Wanted, trained: frozenset[int]
+    ) -> Iterator[Dialogue]:
         """Yields a whole dialogue for each wanted turn, with that turn's number in its id."""
-        columns, read = data.columns.model_dump(), summary.Summary(for_training=False)
-        for dialogue in sources.read(data.source, columns, summary=read):
+        read = summary.Summary(for_training=False)
+        for dialogue in sources.read(**data.reading(), summary=read):
             if self.split in (dialogue.split, "all"):
+                hashes = seen.prompts(dialogue.turns)
                 for index, turn in enumerate(dialogue.turns):
                     if is_wanted(index, turn):
-                        yield dataclasses.replace(dialogue, id=f"{dialogue.id}/{index + 1}")
+                        name = f"{dialogue.id}/{index + 1}"
+                        if trained and next(hashes) in trained:
+                            self.left_out.add(name)
+                        else:
+                            yield dataclasses.replace(dialogue, id=name)
         if data not in self.corpora:
             summary.log(
                 *([f"{data.source}: {x}" for x in own] for own in (read.lines(), read.warnings()))
             )
-        fingerprint = sources.fingerprint(data.source, columns)
+        fingerprint = sources.fingerprint(**data.reading())
         self.corpora[data] = provenance.describe_corpus(data.source, fingerprint, read.sizes)
 
 

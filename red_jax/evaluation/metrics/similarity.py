@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from red_jax.evaluation.metrics import words
+from red_jax.corpora import words
 from red_jax.evaluation.metrics.bootstrap import Bootstrap, Estimate, Scores
 
 Embed = Callable[[Sequence[str]], np.ndarray]  # Gives each text a vector of unit length.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from red_jax import errors, labels
+from red_jax.corpora import words
 from red_jax.evaluation.metrics import (
     catalogue,
     diversity,
@@ -19,7 +20,6 @@ from red_jax.evaluation.metrics import (
     specificity,
     tokenization,
     word_vectors,
-    words,
 )
 from red_jax.evaluation.metrics.bootstrap import Bootstrap, Scores
 from red_jax.evaluation.prompts import Prompt

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from red_jax import errors
-from red_jax.evaluation.metrics import words
+from red_jax.corpora import words
 from red_jax.system import extras
 
 

@@ -3,7 +3,7 @@ import pytest
 from red_jax import defaults, errors
 from red_jax.checkpoints import saved_model
 from red_jax.config import settings
-from red_jax.corpora import sources
+from red_jax.corpora import seen, sources
 from red_jax.evaluation.metrics import plan, sample
 from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
@@ -70,14 +70,48 @@ def test_a_model_answers_a_rivals_own_prompts_unless_a_source_is_named(tmp_path)
     replies.write(path, replies.Replies(prompts, {"rival": ["a", "b", "c"]}))
     made = make([model], [path])
     assert made.source is None
-    assert [(p.id, p.key) for p in made.outside.prompts] == [(p.id, p.key) for p in prompts]
-    assert made.trained_on(made.models["ours"]) == 1
+    assert [(p.id, p.key) for p in made.outside.prompts] == [(p.id, p.key) for p in prompts[::2]]
+    assert made.sampler.left_out == {trained[0].id} and made.outside.systems["rival"] == ["a", "c"]
     assert make([model], [path], STARTER).outside == replies.Replies(
         tested, {"rival": ["c"]}, {"rival": ["new", trained[0].id]}
     )
     replies.write(path, replies.Replies(prompts[:1], {"rival": ["a"]}))
     with pytest.raises(errors.UserError, match=r"none of the prompts.*Leave out --source"):
         make([model], [path], STARTER)
+
+
+def table(path, numbers, reply="Oh."):
+    path.write_text("prompt,response\n" + "".join(f"I lost {n} keys.,{reply}\n" for n in numbers))
+    return defaults.source(str(path))
+
+
+@pytest.mark.parametrize("name", ["test.csv", "dev.csv"])
+def test_a_held_out_file_is_scored_whole_but_for_what_a_model_was_trained_on(tmp_path, name):
+    model = manifest(tmp_path / "ours", "gone.csv")
+    tested = table(tmp_path / name, range(30), reply="Another.")
+    made = make([model], source=tested)
+    assert len(made.outside.prompts) == 30 and made.unchecked == ["ours"]
+    known = [Prompt.of("", [f"i lost {n}  KEYS."], "Oh.").turns for n in range(20)]
+    seen.write(tmp_path / "ours", [next(seen.prompts(turns)) for turns in known])
+    made = make([model], source=tested)
+    assert {one.post for one in made.outside.prompts} == {
+        f"I lost {n} keys." for n in range(20, 30)
+    }
+    assert len(made.sampler.left_out) == 20 and not made.unchecked
+    assert len(make([model], source=tested, size=8).outside.prompts) == 8
+    with pytest.raises(errors.UserError, match="trained on each of the 20 prompts"):
+        make([model], source=table(tmp_path / name, range(20)))
+
+
+def test_a_stored_model_keeps_its_own_split_and_is_not_tested_on_its_training_data(tmp_path):
+    source = table(tmp_path / "chats.csv", range(200))
+    config = defaults.generator("tiny").to_dict()
+    config["data"] = {"source": source.source}  # As before there was `split_by`.
+    saved_model.SavedModel(tmp_path / "old", config, ("generator",)).write_manifest()
+    then = {one.turns[0].text: one.split for one in sources.read(source.source, split_by="id")}
+    own, named = (make([str(tmp_path / "old")], source=one) for one in (None, source))
+    assert {p.post for p in own.outside.prompts} == {t for t in then if then[t] == "test"}
+    assert named.sampler.left_out and all(then[p.post] != "train" for p in named.outside.prompts)
 
 
 def test_a_sample_of_a_file_is_the_same_in_any_order_and_a_smaller_one_is_its_start(tmp_path):
@@ -116,6 +150,6 @@ def test_a_labeller_keeps_its_own_held_out_data_unless_it_was_trained_alone(tmp_
     own = settings.Source(source=str(tmp_path / "own.csv"))
     made = plan.make(folders, [], own, "all", 7)
     assert [made.labeller_test(model, "emobert") for model in made.models.values()] == [
-        (settings.Source(source="starter_emobert"), sample.Sampler("test", 7)),
+        (defaults.source("starter_emobert"), sample.Sampler("test", 7)),
         (own, sample.Sampler("all", 7)),
     ]

@@ -14,7 +14,8 @@ from pytest import approx
 from rouge_score import rouge_scorer
 
 from red_jax import errors
-from red_jax.evaluation.metrics import diversity, meteor, overlap, similarity, tokenization, words
+from red_jax.corpora import words
+from red_jax.evaluation.metrics import diversity, meteor, overlap, similarity, tokenization
 from red_jax.evaluation.metrics.bootstrap import Bootstrap
 
 
