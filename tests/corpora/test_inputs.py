@@ -11,7 +11,19 @@ from red_jax.corpora.summary import Summary
 INPUTS = pathlib.Path(__file__).with_name("inputs")
 FAILED = "I failed my driving test."
 EXAM = [["I failed.", "At what?", "My exam.", "That stings."]]
+BIKE, CAKE = "My bike was stolen.", "I burned the cake."
 TEXTS = {
+    "pipes_in_a_cell.csv": [
+        [BIKE, "That is awful."],
+        [CAKE, "Oh no, and after all that work."],
+        ["My dog is ill.", "I'm sorry. What did the vet say?"],
+    ],
+    "reply_beside_dialog.json": [
+        [BIKE, "Where was it?", "Outside the library.", "You could not have known."],
+        [CAKE, "When is the party?", "At six.", "There is time for a small one."],
+    ],
+    "totals_row.csv": [[BIKE, "That is awful."], [CAKE, "Oh no."]],
+    "ed_saved_again.csv": [["Someone took my bike, right outside.", "That is awful."]],
     "speaker_ids.csv": [["My cat died He was ten", "Sorry"]],
     "repeated_turn_rows.csv": [["I cannot sleep.", "How long has that been so?"]],
     "list_in_a_cell.csv": EXAM,
@@ -51,6 +63,22 @@ def test_the_turns_are_right_and_open_with_the_speaker(name):
     assert {one.turns[0].role for one in dialogues} == {"speaker"}
 
 
+@pytest.mark.parametrize(
+    ("name", "cause", "key", "heading", "lengths"),
+    [
+        ("repeated_id.csv", "line 5: The column 'id' repeats", "dialogue", "-", [2] * 5),
+        ("repeated_id.csv", "line 5: The column 'id' repeats", "dialogue", "id", [4, 4, 2]),
+        ("blank_message_number.csv", "line 4: .*'message_number'", "turn", "-", [2] * 3),
+        ("transcript_column.csv", "no heading names", "dialogue", "full_conversation", [3, 2]),
+    ],
+)
+def test_the_flag_that_an_error_advises_reads_the_file(name, cause, key, heading, lengths):
+    advised = f"--columns={key}={'-' if heading == '-' else 'HEADING'}"
+    with pytest.raises(errors.UserError, match=f"{cause}.*{advised}"):
+        read(name)
+    assert [len(one.turns) for one in read(name, **{key: heading})[0]] == lengths
+
+
 def test_a_sender_overrules_alternation():
     (dialogue,), _ = read("sender_ignored.json")
     assert [turn.role for turn in dialogue.turns] == ["listener", "speaker", "listener"]
@@ -75,6 +103,8 @@ def test_a_dialogue_in_a_text_field_is_read_once_it_is_named():
         ("title_only_question.csv", "has HTML tags"),
         ("title_only_question.csv", "prompt=questionText, response=answerText, title=questionT"),
         ("dialogue_as_string.json", "No replies were found"),
+        ("totals_row.csv", "Rows of totals skipped: 1"),
+        ("reply_beside_dialog.json", "Fields not used: 'data.strategy'"),
         ("whatsapp.txt", "No replies were found"),
     ],
 )
@@ -92,6 +122,7 @@ def test_parquet_and_gzip_are_read(name):
     [
         ("header_taken_from_data.csv", "no heading names the text.* feeling, worry.*--columns"),
         ("unknown_text_heading.csv", "no heading names the text.*--columns=text="),
+        ("history_candidates.json", "None of its fields is a text.*`history`.*`response`"),
         ("damaged.xlsx", "is damaged"),
         ("escape_in_id.jsonl", r"Dialogue \\x1b\[31mRED\\x1b\]0;title\\x07, turn 1"),
     ],

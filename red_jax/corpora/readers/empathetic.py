@@ -1,9 +1,11 @@
 """The layouts of EmpatheticDialogues (Rashkin et al. 2019) and EmpatheticIntents."""
 
+import collections
+import dataclasses
 import re
 from collections.abc import Iterator
 
-from red_jax import labels, records
+from red_jax import errors, labels, records
 from red_jax.corpora.readers import rows, source_file, tables
 from red_jax.system import text_files
 
@@ -28,7 +30,7 @@ def read_annotated(file: source_file.SourceFile, table: tables.Table) -> Iterato
 
 def read_official(file: source_file.SourceFile, table: tables.Table) -> Iterator[records.Dialogue]:
     """Reads the official layout, which is not CSV: quotes are text, and commas are `_comma_`."""
-    if table.is_unquoted:
+    if table.is_unquoted and not _is_csv(file):
         table = tables.from_text(file, quoted=False) or table
 
     def utterances() -> Iterator[tables.Row]:
@@ -41,6 +43,15 @@ def read_official(file: source_file.SourceFile, table: tables.Table) -> Iterator
 
     header = tables.Row(table.header.place, ["conv_id", "utterance_idx", "role", "utterance"])
     return rows.read(file, tables.Table(header, utterances()))
+
+
+def _is_csv(file: source_file.SourceFile) -> bool:
+    """Tells a copy that was saved again. Quotes in the published files break or swallow rows."""
+    table = tables.from_text(dataclasses.replace(file, counts=collections.Counter()))
+    try:
+        return not any("\nhit:" in "".join(row.cells) for row in (table.rows if table else ()))
+    except errors.UserError:
+        return False
 
 
 def read_intents(file: source_file.SourceFile) -> Iterator[records.Dialogue]:

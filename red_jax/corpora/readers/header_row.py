@@ -22,21 +22,21 @@ def in_text(
 ) -> tuple[int, str, list[str]] | None:
     """Returns the header's line number, the delimiter and the headings."""
     # `csv.Sniffer` fails on a title above the header, on a single column and on short rows.
-    guesses = []
+    best, found = 0.0, None
     widest = [first(line) for _, line in lines]
-    for delimiter in _DELIMITERS:
-        rows = [_split(line, delimiter) for _, line in lines]
-        for index, (number, _) in enumerate(lines):
-            cells = rows[index]
+    split = {mark: [_split(line, mark) for _, line in lines] for mark in _DELIMITERS}
+    marks = _DELIMITERS
+    for index, (number, _) in enumerate(lines):
+        for mark in sorted(marks, key=lambda mark: -len(split[mark][index])):
+            rows, cells = split[mark], split[mark][index]
             # A single heading has to be weighed against the lines above with any delimiter.
             above = (widest if len(cells) == 1 else rows)[:index]
-            if score := _score([*above, *rows[index:]], index, columns):
-                guesses.append((score, -number, len(cells), delimiter, cells))
-    score, minus_number, _, delimiter, cells = max(guesses, default=(0, 0, 0, "", []))
+            if (score := _score([*above, *rows[index:]], index, columns)) > best:
+                best, found = score, (number, mark, cells)
+                marks = mark if len(cells) > 1 else marks  # Others below are part of the text.
     # In a list of prompts, a line that happens to be the word "question" is not a header.
-    if not score or (may_be_prose and score <= 1 and (score < 1 or -minus_number != lines[0][0])):
-        return None
-    return -minus_number, delimiter, cells
+    is_prose = may_be_prose and found and (best < 1 or (best == 1 and found[0] != lines[0][0]))
+    return None if is_prose else found
 
 
 def first(line: str) -> list[str]:

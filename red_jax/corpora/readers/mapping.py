@@ -60,12 +60,12 @@ def flat(record: Record, depth: int = 2) -> Record:
 
 
 def unused(names: Iterable[str], fields: Fields) -> list[str]:
-    """Returns the names that the mapping leaves out. An object counts as one field."""
-    names = list(names)
-    used = {*fields.values(), *(name.partition(".")[0] for name in fields.values())}
-    return [
-        n for n in names if n not in used and ("." not in n or n.partition(".")[0] not in names)
-    ]
+    """Returns the names that the mapping leaves out. An object that it never opens is one field."""
+    parents = {name: name.rpartition(".")[0] for name in names}
+    opened = {name.rsplit(".", depth)[0] for name in fields.values() for depth in (1, 2)}
+    opened -= {*fields.values()}
+    shown = (name for name, up in parents.items() if not up or up in opened or up not in parents)
+    return [name for name in shown if name not in opened and name not in fields.values()]
 
 
 def list_field(sample: Sample, columns: Mapping[str, str]) -> str | None:
@@ -106,8 +106,10 @@ def of_dialogues(sample: Sample, columns: Mapping[str, str], messages: str) -> F
         fields["label"] = _named(rest, columns, "label")
     if "red_jax_format" in sample:  # Our own files' other fields are never text.
         return _present(fields)
+    within = messages[: messages.rfind(".") + 1]  # `data.response` is beside `data.dialog`.
     for key in ("prompt", "response"):
         usual = [name for name in headings.USUAL[key] if not turns.known(name)]
+        usual += [headings.plain(within + name) for name in usual]
         found = [name for name in _matches(rest, usual) if not _are_flags(rest[name])]
         if key in columns:
             found = list(filter(None, [_named(rest, columns, key)]))

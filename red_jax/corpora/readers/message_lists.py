@@ -43,10 +43,7 @@ def read(file: SourceFile, record: Record, value: Any, exact: bool = False) -> l
         written = [item for item, name in zip(flat, texts, strict=True) if name and item[name]]
         fields = mapping.of_messages(written, file.columns) if written else {}
     if items and not any(texts) and not any(item.get("tool_calls") for item in items):
-        raise file.error(
-            place,
-            f'Message 1 needs "content" or "text". Or {headings.HOW_TO_NAME.format(key="text")}.',
-        )
+        raise file.error(place, headings.no_message_text(flat[0]))
 
     said = []
     for item, one, name in zip(items, flat, texts, strict=True):

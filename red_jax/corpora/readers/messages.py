@@ -79,9 +79,8 @@ def marked_as_bad(said: list[Message]) -> list[Message]:
 def _unknown_label(label: str) -> str:
     return (
         f"Unknown label {label[:20]!r}. {errors.suggest(label, labels.LABELS)} "
-        "If the column means something else, rename it, or ignore it with "
-        "--config.data.columns.label=- (`red-data export`: --columns=label=-). If 0 marks "
-        "a bad reply and 1 a good one, name the column as `label` in the same way."
+        f"If the column means something else, {headings.HOW_TO_IGNORE.format(key='label')}. If 0 "
+        "marks a bad reply and 1 a good one, name the column as `label` in the same way."
     )
 
 

@@ -75,6 +75,9 @@ class _Table:
     def _content(self, row: Record) -> tuple[str, ...]:
         return tuple(self._get(row, key) for key in ("turn", "role", *_TEXTS))
 
+    def _opening(self, row: Record) -> tuple[str, ...]:
+        return tuple(self._get(row, key) for key in ("title", "prompt", "text"))
+
     def _has_content(self, row: Record) -> bool:
         if "role" in self.fields and self._get(row, "text") and not self._get(row, "role"):
             raise self.file.error(row.place, "The row has no role. Write 'speaker' or 'listener'.")
@@ -110,9 +113,16 @@ class _Table:
         """An export sorted by time interleaves its dialogues, so the whole table is loaded."""
         groups: dict[object, tuple[str, list[Record]]] = {}
         current = ""
+        # A bare `id` may only number the rows, and start again where two tables were joined.
+        is_doubtful = headings.plain(self.fields["dialogue"]) == "id" and not (
+            {*self.fields} & {"turn", "role", "time", "parent"} or "dialogue" in self.file.columns
+        )
         for row in rows:
             is_merged_cell = row.values.get(self.fields["dialogue"]) == ""
             if id := self._get(row, "dialogue"):
+                is_apart = is_doubtful and id != current and id in groups
+                if is_apart and self._opening(row) not in map(self._opening, groups[id][1]):
+                    raise self.file.error(row.place, headings.repeated_id(self.fields["dialogue"]))
                 current = id
             elif current and (
                 self._get(row, "turn") or (is_merged_cell and self._get(row, "role"))
@@ -142,8 +152,8 @@ class _Table:
                 return position
         raise self.file.error(
             row.place,
-            "The turn's position is not a number. Number the turns, or rename that column to take "
-            "the rows in their order.",
+            f"The turn's position is not a number. Fill in {self.fields['turn']!r}, or "
+            f"{headings.HOW_TO_IGNORE.format(key='turn')}.",
         )
 
     def _check_grouped(self, groups: Sequence[Sequence[Record]]) -> None:
@@ -246,7 +256,7 @@ class _Table:
         # Rows that repeat one prompt are other responses to it, not later turns. Nor is a row that
         # brings its own earlier turns.
         are_apart = (
-            len({(self._get(row, "title"), self._get(row, "prompt")) for row in group}) == 1
+            len(set(map(self._opening, group))) == 1
             or "response" not in self.fields
             or any(len(own) > 2 for own in said)
         )

@@ -15,6 +15,7 @@ from red_jax.system import text_files
 
 _NO_DELIMITER = "\x1f"  # For a single column, in which a comma is only a comma.
 _HEADER_SEARCH_ROWS = 50
+_TOTALS = re.compile(r"(grand |sub)?(totals?|sum):?(\t[-\d.,:% ]+)+", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -165,6 +166,8 @@ def _data_rows(
             file.count("blank rows skipped")
         elif "".join(cells) == "```":  # The end of a table copied from a chat or a README.
             file.count("Markdown fences skipped")
+        elif _TOTALS.fullmatch("\t".join(filter(None, cells))):
+            file.count("rows of totals skipped")
         elif [cell.lstrip("\ufeff") for cell in cells] == header.cells:
             file.count("repeated headers skipped")
         elif check_width and any(cells[width:]):

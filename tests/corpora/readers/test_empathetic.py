@@ -30,6 +30,13 @@ def test_in_the_official_layout_quotes_are_text_and_commas_are_restored(read):
     ]
 
 
+def test_quotes_that_pair_up_across_official_rows_swallow_no_row(read):
+    (dialogue,) = read(
+        'conv_id,utterance_idx,speaker_idx,utterance\nhit:1,1,5,"Gone\nhit:1,2,6,Gone?"\n'
+    )
+    assert [turn.text for turn in dialogue.turns] == ['"Gone', 'Gone?"']
+
+
 def test_intent_lines_are_labelled_dialogues_of_one_turn(read):
     dialogues = read("0 <SEP> A spider, there!\n40 <SEP> It is Tuesday.\n", "data.txt")
     assert [(turn.text, turn.label) for dialogue in dialogues for turn in dialogue.turns] == [
