@@ -68,7 +68,9 @@ def _write_workbook(path: pathlib.Path, header: Sequence[str], rows: Rows) -> No
             if _excel_holds(value):
                 book.active.cell(number, column, value)
                 continue
-            text = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", _text(value))
+            # Reading removes an apostrophe, since a workbook may have been saved from our CSV.
+            text = protect(text) if (text := _text(value)).startswith("'") else text
+            text = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
             if len(text) > _EXCEL_CHARACTERS:  # openpyxl would cut it without a word.
                 raise errors.UserError(
                     f"Row {number} has a cell of more than {_EXCEL_CHARACTERS:,} characters, "

@@ -1,18 +1,17 @@
 """EPITOME's CSV files (Sharma et al. 2020): one for each mechanism, over the same pairs."""
 
 import dataclasses
-import difflib
 import html
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from red_jax import errors, labels, records
+from red_jax.corpora import quotes
 from red_jax.corpora.readers import source_file, tables
 
 HEADINGS = ("sp_id", "rp_id", "seeker_post", "response_post", "level", "rationales")
 _VALIDATION_FROM, _TEST_FROM = 75, 80
-_MIN_OVERLAP = 0.8  # The share of a rationale's words that an inexact match must cover.
 
 
 @dataclasses.dataclass
@@ -31,7 +30,7 @@ def read(
     pairs: dict[tuple[str, str], _Pair] = {}
     for file, table in parts:
         mechanism = _mechanism(file, alone=len(parts) == 1)
-        for place, (post_id, response_id, post, response, level, quotes) in table.select(*HEADINGS):
+        for place, (post_id, response_id, post, response, level, marked) in table.select(*HEADINGS):
             new = _Pair(file, place, normalise(post), normalise(response))
             pair = pairs.setdefault((post_id, response_id), new)
             if level not in ("0", "1", "2"):
@@ -43,7 +42,8 @@ def read(
                 )
                 continue
             # The original code marks the whole response at level 0, where we mark nothing.
-            spans = _spans(file, pair.response, quotes) if int(level) else []
+            words = map(normalise, marked.split("|") if int(level) else [])
+            spans = sorted(set(quotes.find(pair.response, words, file.count)))
             pair.empathy[mechanism] = {"level": int(level), "spans": spans}
 
     for (post_id, response_id), pair in pairs.items():
@@ -76,32 +76,3 @@ def _mechanism(file: source_file.SourceFile, alone: bool) -> str:
             f"{', '.join(labels.MECHANISMS)} in it."
         )
     return named[0] if named else ""
-
-
-def _spans(file: source_file.SourceFile, response: str, quotes: str) -> list[records.Span]:
-    spans: list[records.Span] = []
-    for quote in filter(None, map(normalise, quotes.split("|"))):
-        # Rationales are listed in order, so a repeated phrase is looked for after the last one.
-        start = response.find(quote, spans[-1][1] if spans else 0)
-        if start >= 0 or (start := response.find(quote)) >= 0:
-            spans.append((start, start + len(quote)))
-        elif span := _fuzzy_match(response, quote):
-            file.count("rationales matched to nearly the same words")
-            spans.append(span)
-        else:
-            file.count("rationales not found in their response skipped")
-    return sorted(set(spans))
-
-
-def _fuzzy_match(response: str, quote: str) -> records.Span | None:
-    """Returns the span of the response that has nearly all the quote's words, and few others."""
-    words = list(re.finditer(r"\w+", response))
-    wanted = re.findall(r"\w+", quote.lower())
-    matcher = difflib.SequenceMatcher(None, [w[0].lower() for w in words], wanted, autojunk=False)
-    blocks = matcher.get_matching_blocks()[:-1]
-    if not blocks:
-        return None
-    first, last = blocks[0].a, blocks[-1].a + blocks[-1].size - 1
-    if sum(block.size for block in blocks) < _MIN_OVERLAP * max(len(wanted), last - first + 1):
-        return None
-    return words[first].start(), words[last].end()

@@ -48,7 +48,7 @@ def read(files: Sequence[source_file.SourceFile]) -> Iterator[records.Dialogue]:
             if table.has(*epitome.HEADINGS):
                 mechanisms.append((file, table))
             else:
-                yield from _read_table(file, table._replace(rows=map(_unprotected, table.rows)))
+                yield from _read_table(file, _unprotected(table))
         elif text_files.suffix(file.path) in JSON_SUFFIXES:
             yield from json_files.read(file)  # For its error, which names the line.
         elif text_files.suffix(file.path) not in (".txt", "") or all("\t" in line for line in head):
@@ -67,8 +67,9 @@ def is_zip(file: source_file.SourceFile) -> bool:
         return stream.read(4) == b"PK\x03\x04"
 
 
-def _unprotected(row: tables.Row) -> tables.Row:
-    return tables.Row(row.place, [table_files.unprotect(cell) for cell in row.cells])
+def _unprotected(table: tables.Table) -> tables.Table:
+    found = (tables.Row(place, [*map(table_files.unprotect, cells)]) for place, cells in table.rows)
+    return table._replace(rows=found)
 
 
 def _read_workbook(file: source_file.SourceFile) -> Iterator[records.Dialogue]:
@@ -79,7 +80,7 @@ def _read_workbook(file: source_file.SourceFile) -> Iterator[records.Dialogue]:
     of_file = file.split
     for table, split in zip(tables.from_workbook(file), splits.of_parts(names), strict=True):
         file.split = split or of_file
-        yield from _read_table(file, table)
+        yield from _read_table(file, _unprotected(table))
 
 
 def _read_table(file: source_file.SourceFile, table: tables.Table) -> Iterator[records.Dialogue]:

@@ -54,7 +54,10 @@ def of_turn(file: SourceFile, record: Record, fields: Fields) -> Message:
         "role": authors.of(record.values, fields.get("role")),
         "text": _titled(file, record, fields, _text(file, record, fields["text"])),
         "label": _label(file, record, fields),
+        "intent": values.scalar(record.values.get(fields.get("intent", ""))),
     }
+    if "red_jax_format" in fields and isinstance(text := record.values[fields["text"]], str):
+        message["text"] = text  # Even "null" is what somebody said.
     return Message(record.place, message, record, message_lists.is_bad(file, record.values, fields))
 
 

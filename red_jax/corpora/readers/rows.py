@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from red_jax import records
-from red_jax.corpora import headings, turns
+from red_jax.corpora import headings, judgements, turns
 from red_jax.corpora.origins import Origin, Record
 from red_jax.corpora.readers import authors, mapping, message_lists, messages, tables, trees, values
 from red_jax.corpora.readers.mapping import Fields
@@ -23,7 +23,9 @@ def read(file: SourceFile, table: tables.Table) -> Iterator[records.Dialogue]:
     head = list(itertools.islice(rows, mapping.SAMPLE_ROWS))
     with file.at(table.header.place):
         sample = [row.values for row in head]
-        fields = mapping.of_rows(names, sample, file.columns, to_label=file.to_label)
+        fields = headings.of_own_table(names, file.columns)
+        fields = fields or mapping.of_rows(names, sample, file.columns, to_label=file.to_label)
+    fields |= judgements.find(mapping.sample_of(names, sample), fields, file.columns)
     filled = [name for name in names if name.strip() or any(row.get(name) for row in sample)]
     alternates = "text" in fields and "role" not in fields and fields.keys() & {"dialogue", "turn"}
     file.summary.use(
@@ -104,7 +106,7 @@ class _Table:
             groups = (("", group) for group in same.values())
         else:
             groups = (("", [row]) for row in rows)
-        if "role" in self.fields:
+        if "role" in self.fields and "red_jax_format" not in self.fields:
             groups = list(groups)
             self._check_grouped([group for _, group in groups])
         return groups
@@ -119,9 +121,11 @@ class _Table:
         )
         for row in rows:
             is_merged_cell = row.values.get(self.fields["dialogue"]) == ""
+            part = self._get(row, "part")
             if id := self._get(row, "dialogue"):
-                is_apart = is_doubtful and id != current and id in groups
-                if is_apart and self._opening(row) not in map(self._opening, groups[id][1]):
+                _, earlier = groups.get((id, part), ("", []))
+                is_apart = is_doubtful and id != current and earlier
+                if is_apart and self._opening(row) not in map(self._opening, earlier):
                     raise self.file.error(row.place, headings.repeated_id(self.fields["dialogue"]))
                 current = id
             elif current and (
@@ -130,7 +134,7 @@ class _Table:
                 self.file.count("rows with no dialogue id joined to the row above")
             else:
                 current = ""
-            groups.setdefault(current or len(groups), (current, []))[1].append(row)
+            groups.setdefault((current or len(groups), part), (current, []))[1].append(row)
         return list(groups.values())
 
     def _by_turn(self, rows: Iterable[Record]) -> Iterator[list[Record]]:
@@ -296,6 +300,10 @@ class _Table:
                     )
                 split = own
         said = authors.with_roles(self.file, said, self.fields.get("role"))
+        about = {
+            key: next(filter(None, (self._get(row, key) for row in group)), None)
+            for key in self.fields.keys() & {"red_jax_format", "subreddit", "situation"}
+        }
         return self.file.assemble(
-            group[0].place, said, origin=Origin(self.fields), id=id, split=split
+            group[0].place, said, origin=Origin(self.fields), id=id, split=split, **about
         )

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from red_jax import errors, records
-from red_jax.corpora import jsonl, splits, turns
+from red_jax.corpora import jsonl, judgements, splits, turns
 from red_jax.corpora.origins import Origin, Origins, Record
 from red_jax.corpora.summary import Summary
 
@@ -100,8 +100,12 @@ class SourceFile:
             raise
         self._ordinal += 1
         self.count("messages joined to the same role's previous one", len(kept) - len(runs))
+        of_turns = [[one.record for one in run if one.record] for run in runs]
+        if origin and origin.fields.keys() & judgements.KEYS:
+            is_whole = len(kept) == len(messages)
+            judged = judgements.restored(dialogue.turns, of_turns, origin.fields, self, is_whole)
+            dialogue = dataclasses.replace(dialogue, turns=judged)
         if self.origins is not None:
-            of_turns = [[one.record for one in run if one.record] for run in runs]
             bad = [n for n, run in enumerate(runs) if any(one.is_bad for one in run)]
             own = origin.fields if origin else {}, origin.record if origin else None
             self.origins.dialogues.append(Origin(*own, of_turns, bad, bool(self.split)))
