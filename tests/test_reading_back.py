@@ -25,7 +25,7 @@ DIALOGUES = [
     Dialogue("x", (Turn("listener", "'+1 to that", "agreeing"),), "test", "offmychest"),
     Dialogue(
         "y",
-        (Turn("listener", "Hi.", intent="other"), Turn("listener", B), Turn("speaker", A)),
+        (Turn("listener", "Hello.", intent="other"), Turn("listener", B), Turn("speaker", A)),
         "validation",
         situation="I work nights.",
         separate_messages=True,

@@ -14,7 +14,7 @@ from red_jax.corpora import benchmarks, dataset, downloads, headings, hub, split
 from red_jax.corpora.origins import Origins
 from red_jax.corpora.readers import formats, source_file
 from red_jax.corpora.summary import Summary
-from red_jax.system import folders, storage, text_files
+from red_jax.system import folders, storage, table_limits, text_files
 
 COLUMNS = tuple(headings.USUAL)
 NAMES = (*starter.NAMES, *downloads.CORPORA)
@@ -57,7 +57,7 @@ def read(
         origins=None if source in NAMES else origins,
     )
     is_empty = True
-    for dialogue in _dialogues(source, open_file, summary):
+    for dialogue in table_limits.within_memory(source, _dialogues(source, open_file, summary)):
         is_empty = False
         summary.sizes[dialogue.split] += 1
         if is_checked:

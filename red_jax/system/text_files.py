@@ -9,7 +9,7 @@ import itertools
 import pathlib
 import re
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, TextIO
 
 from red_jax import errors
@@ -17,7 +17,7 @@ from red_jax import errors
 COMPRESSED = (".gz", ".zst", ".zstd")
 MAX_LINE_MIB, MAX_ARRAY_LINE_MIB = 64, 512  # The second is for a whole JSON array on one line.
 
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES, _ENDS = 1 << 20, 1 << 16
 _GZIP, _ZSTANDARD = b"\x1f\x8b", b"(\xb5/\xfd"
 _BOMS = {  # UTF-32 comes first, since its byte-order mark (BOM) begins with UTF-16's.
     codecs.BOM_UTF32_LE: "utf-32",
@@ -48,19 +48,40 @@ def is_compressed(path: pathlib.Path) -> bool:
         return file.read(4).startswith((_GZIP, _ZSTANDARD))
 
 
-def lines(path: pathlib.Path) -> Generator[tuple[int, str], None, None]:
-    """Yields the number and the text of each line that is not blank, without its line end."""
+def all_lines(path: pathlib.Path) -> Generator[str, None, None]:
+    """Yields each line with its line end, and refuses one that is past the limit."""
+    limit = MAX_LINE_MIB << 20
     with open_text(path) as file:
-        for number, line in enumerate(file, start=1):
-            # Files joined with `cat` keep a byte-order mark at the start of each part.
-            if (text := line.rstrip("\n").lstrip("\ufeff")).strip():
-                yield number, text
+        while line := file.readline(limit + 1):
+            if len(line) > limit:
+                raise _too_long(path, MAX_LINE_MIB)
+            yield line
+
+
+def lines(path: pathlib.Path) -> Iterator[tuple[int, str]]:
+    """Yields the number and the text of each line that is not blank, without its line end."""
+    return _filled(all_lines(path))
 
 
 def head(path: pathlib.Path, count: int) -> list[tuple[int, str]]:
-    """Returns the first few of `lines`, and closes the file."""
-    with contextlib.closing(lines(path)) as found:
-        return list(itertools.islice(found, count))
+    """Returns the first few of `lines`, but of a very long one only the start and the end."""
+
+    def shortened(file: TextIO) -> Iterator[str]:
+        while line := file.readline(_ENDS):
+            end, part = "", line
+            while not part.endswith("\n") and (part := file.readline(_ENDS)):
+                end = end[-_ENDS:] + part
+            yield line + end
+
+    with open_text(path) as file:
+        return list(itertools.islice(_filled(shortened(file)), count))
+
+
+def _filled(found: Iterable[str]) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(found, start=1):
+        # Files joined with `cat` keep a byte-order mark at the start of each part.
+        if (text := line.rstrip("\n").lstrip("\ufeff")).strip():
+            yield number, text
 
 
 def _open(path: pathlib.Path) -> Any:
@@ -120,10 +141,14 @@ def _check_line_lengths(path: pathlib.Path, limit_mib: int) -> None:
     for block in _blocks(path):
         run = 0 if b"\n" in block or b"\r" in block else run + len(block)
         if run > limit_mib << 20:
-            raise errors.UserError(
-                f"{path} has a line of more than {limit_mib} MiB, which is the limit. Write one "
-                "dialogue or row on each line."
-            )
+            raise _too_long(path, limit_mib)
+
+
+def _too_long(path: pathlib.Path, limit_mib: int) -> errors.UserError:
+    return errors.UserError(
+        f"{path} has a line of more than {limit_mib} MiB, which is the limit. Write one dialogue "
+        "or row on each line."
+    )
 
 
 def _first_bad_line(path: pathlib.Path, encoding: str) -> int | None:

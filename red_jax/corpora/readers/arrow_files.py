@@ -7,13 +7,13 @@ from typing import Any
 
 from red_jax import errors
 from red_jax.corpora.readers import source_file, tables
+from red_jax.system import table_limits
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
-_ROWS_PER_READ = 1024
 
 
 def is_arrow(file: source_file.SourceFile) -> bool:
-    return _start(file).startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM))
+    return file.starts_with((_PARQUET, _ARROW_FILE, _ARROW_STREAM))
 
 
 def table(file: source_file.SourceFile) -> tables.Table:
@@ -23,20 +23,20 @@ def table(file: source_file.SourceFile) -> tables.Table:
 
     with _as_user_error(file):
         mapped = pyarrow.memory_map(str(file.path))
-        if _start(file).startswith(_PARQUET):
-            parquet = pyarrow.parquet.ParquetFile(mapped)
-            schema, batches = parquet.schema_arrow, parquet.iter_batches(_ROWS_PER_READ)
+        if file.starts_with(_PARQUET):
+            reader = pyarrow.parquet.ParquetFile(mapped)
+            schema = reader.schema_arrow
         else:
-            is_stream = _start(file).startswith(_ARROW_STREAM)
-            whole = (pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file)(mapped)
-            schema, batches = whole.schema, whole.read_all().to_batches(_ROWS_PER_READ)
+            is_stream = file.starts_with(_ARROW_STREAM)
+            reader = (pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file)(mapped)
+            schema = reader.schema
         headings = [name for name, _ in _columns(schema.empty_table())]
     classes = _class_names(schema)
 
     def rows() -> Iterator[tables.Row]:
         number = 0
         with _as_user_error(file):
-            for batch in batches:
+            for batch in table_limits.arrow_batches(file.path, reader):
                 columns = [_values(column) for _, column in _columns(pyarrow.table(batch))]
                 for index, names in classes.items():
                     columns[index] = [names.get(value) for value in columns[index]]
@@ -78,16 +78,13 @@ def _class_names(schema: Any) -> dict[int, dict[int, str]]:
     return {}
 
 
-def _start(file: source_file.SourceFile) -> bytes:
-    with file.path.open("rb") as stream:
-        return stream.read(6)
-
-
 @contextlib.contextmanager
 def _as_user_error(file: source_file.SourceFile) -> Iterator[None]:
     import pyarrow
 
     try:
         yield
+    except MemoryError:  # Arrow's own is an `ArrowException` too.
+        raise
     except (pyarrow.ArrowException, OSError, UnicodeError):
         raise errors.UserError(f"{file.path} is damaged or cut short. Copy it again.") from None

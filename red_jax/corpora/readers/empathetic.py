@@ -1,7 +1,5 @@
 """The layouts of EmpatheticDialogues (Rashkin et al. 2019) and EmpatheticIntents."""
 
-import collections
-import dataclasses
 import re
 from collections.abc import Iterator
 
@@ -18,14 +16,12 @@ def read_annotated(file: source_file.SourceFile, table: tables.Table) -> Iterato
     """Reads the labelled layout of Welivita and Pu (2020), whose situations are not turns."""
     kind = [cell.lower() for cell in table.header.cells].index("type")
 
-    def utterances() -> Iterator[tables.Row]:
-        for row in table.rows:
-            if str(row.cells[kind]).lower() == "situation":
-                file.count("descriptions of the situation skipped")
-            else:
-                yield row
+    def is_utterance(row: tables.Row) -> bool:
+        is_situation = str(row.cells[kind]).lower() == "situation"
+        file.count("descriptions of the situation skipped", is_situation)
+        return not is_situation
 
-    return rows.read(file, table._replace(rows=utterances()))
+    return rows.read(file, table._replace(rows=filter(is_utterance, table.rows)))
 
 
 def read_official(file: source_file.SourceFile, table: tables.Table) -> Iterator[records.Dialogue]:
@@ -47,7 +43,7 @@ def read_official(file: source_file.SourceFile, table: tables.Table) -> Iterator
 
 def _is_csv(file: source_file.SourceFile) -> bool:
     """Tells a copy that was saved again. Quotes in the published files break or swallow rows."""
-    table = tables.from_text(dataclasses.replace(file, counts=collections.Counter()))
+    table = tables.from_text(file.uncounted())
     try:
         return not any("\nhit:" in "".join(row.cells) for row in (table.rows if table else ()))
     except errors.UserError:

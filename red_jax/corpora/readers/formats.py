@@ -1,7 +1,5 @@
 """Recognises each file's format from its content, and hands it to the right reader."""
 
-import collections
-import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
@@ -52,7 +50,8 @@ def read(files: Sequence[source_file.SourceFile]) -> Iterator[records.Dialogue]:
         elif text_files.suffix(file.path) in JSON_SUFFIXES:
             yield from json_files.read(file)  # For its error, which names the line.
         elif text_files.suffix(file.path) not in (".txt", "") or all("\t" in line for line in head):
-            raise _no_header(file, header_row.first(head[0]))
+            cells = header_row.first(head[0])
+            raise errors.UserError(f"{file.path}: {headings.no_text(cells, file.columns)}")
         elif only_text:
             for number, line in text_files.lines(file.path):  # Each line is a prompt.
                 message = source_file.Message(f"line {number}", {"text": line.strip()})
@@ -63,8 +62,7 @@ def read(files: Sequence[source_file.SourceFile]) -> Iterator[records.Dialogue]:
 
 
 def is_zip(file: source_file.SourceFile) -> bool:
-    with file.path.open("rb") as stream:
-        return stream.read(4) == b"PK\x03\x04"
+    return file.starts_with(b"PK\x03\x04")
 
 
 def _unprotected(table: tables.Table) -> tables.Table:
@@ -73,10 +71,9 @@ def _unprotected(table: tables.Table) -> tables.Table:
 
 
 def _read_workbook(file: source_file.SourceFile) -> Iterator[records.Dialogue]:
-    quiet = dataclasses.replace(file, counts=collections.Counter())
-    names = [[table.sheet] for table in tables.from_workbook(quiet)]
+    names = [[table.sheet] for table in tables.from_workbook(file.uncounted())]
     if not names:
-        raise _no_header(file, [])
+        raise errors.UserError(f"{file.path}: {headings.no_text([], file.columns)}")
     of_file = file.split
     for table, split in zip(tables.from_workbook(file), splits.of_parts(names), strict=True):
         file.split = split or of_file
@@ -91,7 +88,3 @@ def _read_table(file: source_file.SourceFile, table: tables.Table) -> Iterator[r
     if table.has(*epitome.HEADINGS):
         return epitome.read([(file, table)])
     return rows.read(file, table)
-
-
-def _no_header(file: source_file.SourceFile, first_row: Sequence[str]) -> errors.UserError:
-    return errors.UserError(f"{file.path}: {headings.no_text(first_row, file.columns)}")

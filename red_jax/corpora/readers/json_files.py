@@ -2,19 +2,17 @@
 
 import contextlib
 import itertools
-import json
 import re
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 from red_jax import records
-from red_jax.corpora import headings, jsonl, splits
+from red_jax.corpora import headings, json_stream, jsonl, splits
 from red_jax.corpora.origins import Record
 from red_jax.corpora.readers import mapping, message_lists, messages, rows, source_file, tables
 from red_jax.system import text_files
 
 FENCE = re.compile(r"[ \t]*```\w*[ \t]*$", re.MULTILINE)  # Around JSON copied from a chat.
-_BETWEEN_VALUES = re.compile(r"[\s,]*")
 _WRAPPERS = ("data", "rows", "records", "items", "examples", "samples", "results", "pairs")
 _OWN_FIELDS = ("red_jax_format", "subreddit")
 
@@ -22,8 +20,8 @@ _OWN_FIELDS = ("red_jax_format", "subreddit")
 def read(file: source_file.SourceFile) -> Iterator[records.Dialogue]:
     """Yields the dialogues of JSON lines, which are streamed, or of one JSON document."""
     with contextlib.closing(_records(file)) as found:
-        first = next(found, None)
-    if first and not _list_field(file, first):
+        are_rows = any(not _list_field(file, first) for first in itertools.islice(found, 1))
+    if are_rows:
         yield from rows.read(file, _as_table(file))
         return
     known: dict[object, mapping.Fields] = {}
@@ -136,7 +134,7 @@ def _as_table(file: source_file.SourceFile) -> tables.Table:
 def values(file: source_file.SourceFile) -> Generator[tuple[str, Any], None, None]:
     """Yields the line on which each record starts, and the record."""
     if not _is_one_per_line(file):
-        yield from _document_values(file)
+        yield from json_stream.values(file.path)
         return
     for number, line in text_files.lines(file.path):
         if not FENCE.match(line):
@@ -157,27 +155,3 @@ def _is_one_per_line(file: source_file.SourceFile) -> bool:
     # The second line is checked too, so that a broken first line is reported as the first.
     first, second = lines[0].lstrip(), lines[1]
     return first[0] + first[-1] in ("{}", "[]") or first[0] + second[0] + second[-1] == "{{}"
-
-
-def _document_values(file: source_file.SourceFile) -> Iterator[tuple[str, Any]]:
-    """Walks an array, or indented objects one after another, keeping count of the lines."""
-    with text_files.open_text(file.path) as stream:
-        text = stream.read().rstrip()
-    if fence := FENCE.match(text, len(text) - len(text.lstrip())):
-        text = text[: fence.start()] + text[fence.end() :].removesuffix("```").rstrip()
-    is_array = text.lstrip().startswith("[")
-    decoder = json.JSONDecoder(strict=False)
-    end = text.index("[") + 1 if is_array else 0
-    line, counted = 1, 0
-    while True:
-        start = _BETWEEN_VALUES.match(text, end).end()  # type: ignore[union-attr]
-        if text[start : start + 2] == ("]" if is_array else ""):
-            return
-        line, counted = line + text.count("\n", counted, start), start
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise file.error(f"line {error.lineno}", jsonl.explain(error)) from None
-        except (RecursionError, ValueError):
-            raise file.error(f"line {line}", "The JSON is nested too deeply.") from None
-        yield f"line {line}", value

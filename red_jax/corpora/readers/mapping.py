@@ -290,7 +290,7 @@ def _split_field(sample: Sample) -> str:
         if heading in values.SPLIT_FLAGS:
             return name
         is_apt = "split" in heading or heading in (*_SPLITS, *headings.USUAL["split"])
-        if found and all(splits.named(str(value)) for value in found):
+        if found and all(splits.named(str(value)[:40]) for value in found):
             # Elsewhere, one "test" may be a word. A long table may begin with only `train`.
             is_varied = len(set(found)) > 1 or len(found) == SAMPLE_ROWS
             if is_apt or (is_varied and not headings.score([name], {})):
@@ -331,7 +331,7 @@ def _are_names(found: Sequence[Any]) -> bool:
 
 
 def _is_prose(found: Sequence[Any]) -> bool:
-    return any(isinstance(value, str) and len(value.split()) > 2 for value in found)
+    return any(isinstance(value, str) and len(value.split(maxsplit=2)) > 2 for value in found)
 
 
 def _are_dialogues(found: Sequence[Any]) -> bool:

@@ -31,9 +31,12 @@ def dialogues(file: SourceFile, record: Record, fields: Fields) -> Iterator[reco
         about["situation"] = given.get("situation")
     else:
         value = message_lists.with_authors(value, values.decoded(given.get(fields.get("role", ""))))
-    branches = list(trees.nested_branches(value)) if trees.is_nested(value) else [value]
+    with file.at(place):
+        branches = list(trees.nested_branches(value)) if trees.is_nested(value) else [value]
     if len(branches) > 1:
         about["id"] = about["id"] or file.next_id()  # One id keeps the branches in one split.
+        tree = fields["messages"]  # Or else each branch would search the whole tree for verdicts.
+        record = Record(place, {name: one for name, one in given.items() if name != tree})
     for branch in branches:
         said = message_lists.read(file, record, branch, exact=is_ours)
         said = _with_exchange(file, record, fields, _joined(_history(file, record, fields), said))

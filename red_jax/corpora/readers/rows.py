@@ -12,6 +12,7 @@ from red_jax.corpora.origins import Origin, Record
 from red_jax.corpora.readers import authors, mapping, message_lists, messages, tables, trees, values
 from red_jax.corpora.readers.mapping import Fields
 from red_jax.corpora.readers.source_file import Message, SourceFile
+from red_jax.system import table_limits
 
 _TEXTS = ("title", "history", "text", "prompt", "response")
 
@@ -20,7 +21,7 @@ def read(file: SourceFile, table: tables.Table) -> Iterator[records.Dialogue]:
     """Yields the table's dialogues, in the order of their first rows."""
     names = _distinct(table.header.cells)
     rows = _records(file, names, table.rows)
-    head = list(itertools.islice(rows, mapping.SAMPLE_ROWS))
+    head = table_limits.sample(rows, mapping.SAMPLE_ROWS)
     with file.at(table.header.place):
         sample = [row.values for row in head]
         fields = headings.of_own_table(names, file.columns)
@@ -166,22 +167,13 @@ class _Table:
             return
         roles = {authors.of(group[0].values, self.fields["role"]).lower() for group in groups}
         if sum(not turns.is_instruction(role) for role in roles - {""}) > 1:
-            raise self.file.error(
-                self.place,
-                "No column says which rows make one dialogue. Add one headed `dialogue_id`, with "
-                "the same value for all its turns, or "
-                f"{headings.HOW_TO_NAME.format(key='dialogue')}. "
-                "If all the rows are one dialogue, give `-` as the heading. If "
-                f"{self.fields['role']!r} does not say who wrote each, give `-` as the `role`.",
-            )
+            raise self.file.error(self.place, headings.no_groups(self.fields["role"]))
 
     def _without_repeats(self, group: list[Record]) -> tuple[list[Record], set[int]]:
         """Keeps the first of the rows that several annotators have for one message.
 
         Also returns the positions of the kept rows whose repeats mark the reply as bad.
         """
-        if len(group) == 1:
-            return group, set()
         if not (keys := self._identities(group)):
             return group, set()
         kept: dict[object, int] = {}

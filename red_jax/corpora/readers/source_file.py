@@ -42,6 +42,14 @@ class SourceFile:
         """Whether every reply is wanted: also one that is marked as bad, or has no prompt."""
         return self.origins is not None
 
+    def starts_with(self, marks: bytes | tuple[bytes, ...]) -> bool:
+        with self.path.open("rb") as stream:
+            return stream.read(8).startswith(marks)
+
+    def uncounted(self) -> "SourceFile":
+        """Returns a copy for a first look, whose counts are not reported."""
+        return dataclasses.replace(self, counts=collections.Counter())
+
     def error(self, place: str, message: object) -> errors.UserError:
         """Returns an error that names this file and a place in it."""
         return errors.UserError(f"{self.path}, {place}: {message}")
@@ -119,7 +127,9 @@ class SourceFile:
                 self.count("system and tool messages skipped")
                 continue
             # Roles are assigned first, so that a skipped message does not swap the later ones.
-            role = self._role(message, role)
+            name = message.fields.get("role")
+            if not (role := turns.known(name) if name else turns.other(role or "listener")):
+                raise self.error(message.place, turns.unknown(name))
             if not exact and not str(message.fields.get("text") or "").strip():
                 self.count("empty messages skipped")
             elif message.is_bad and role == "listener" and not self.to_label:
@@ -127,13 +137,6 @@ class SourceFile:
             else:
                 kept.append(message._replace(fields={**message.fields, "role": role}))
         return kept
-
-    def _role(self, message: Message, previous: records.Role | None) -> records.Role:
-        if not (name := message.fields.get("role")):
-            return turns.other(previous or "listener")
-        if role := turns.known(name):
-            return role
-        raise self.error(message.place, turns.unknown(name))
 
     def _raise_at_message(self, messages: Sequence[Message], place: str) -> None:
         """Raises a faulty message's error at its own row, when a dialogue covers several."""

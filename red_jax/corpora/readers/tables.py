@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from red_jax import errors
 from red_jax.corpora import headings
 from red_jax.corpora.readers import header_row, source_file
-from red_jax.system import text_files
+from red_jax.system import table_limits, text_files
 
 _NO_DELIMITER = "\x1f"  # For a single column, in which a comma is only a comma.
 _HEADER_SEARCH_ROWS = 50
@@ -72,6 +72,7 @@ def from_workbook(file: source_file.SourceFile) -> Iterator[Table]:
     # Given a path, openpyxl would judge the file by its suffix.
     with file.path.open("rb") as stream:
         with _reading_workbook(file):
+            table_limits.check_workbook(file.path)
             workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
         for sheet in workbook.worksheets:
             rows = _sheet_rows(file, sheet)
@@ -101,6 +102,8 @@ def _reading_workbook(file: source_file.SourceFile) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
             yield
+    except (errors.UserError, MemoryError):
+        raise
     except Exception:  # openpyxl raises many kinds, by which part of the archive is damaged.
         raise errors.UserError(
             f"{file.path} is damaged, or is not an Excel workbook. Unpack it if it is an "
@@ -121,28 +124,30 @@ def _cell(value: object) -> str:
 def _text_rows(
     file: source_file.SourceFile, header_line: int, delimiter: str, quoted: bool
 ) -> Iterator[Row]:
-    csv.field_size_limit(2**31 - 1)  # An overlong turn gets our own message instead.
-    if quoted and delimiter == "\t" and _is_unquoted_tsv(file, header_line):
-        quoted = False
-    with text_files.open_text(file.path) as stream:
-        reader = csv.reader(
-            itertools.islice(stream, header_line, None),
-            delimiter=delimiter,
-            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-            skipinitialspace=True,
-            strict=True,
-        )
-        number = header_line + 1
-        try:
-            for cells in reader:
-                yield Row(f"line {number}", [cell.strip() for cell in cells])
-                number = header_line + reader.line_num + 1
-        except csv.Error:
-            raise file.error(
-                f"line {number}",
-                "A cell opens with a quotation mark and does not end with one. Put the whole cell "
-                'in quotation marks, and double those inside it ("").',
-            ) from None
+    csv.field_size_limit(table_limits.MAX_ROW_MIB << 20)
+    quoted = quoted and not (delimiter == "\t" and _is_unquoted_tsv(file, header_line))
+    number, size = header_line + 1, 0
+
+    def lines() -> Iterator[str]:
+        nonlocal size
+        for line in itertools.islice(text_files.all_lines(file.path), header_line, None):
+            table_limits.check_row_size(f"{file.path}, line {number}", size := size + len(line))
+            yield line
+
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(
+        lines(), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )
+    try:
+        for cells in reader:
+            yield Row(f"line {number}", [cell.strip() for cell in cells])
+            number, size = header_line + reader.line_num + 1, 0
+    except csv.Error:
+        raise file.error(
+            f"line {number}",
+            "A cell opens with a quotation mark and does not end with one. Put the whole cell "
+            'in quotation marks, and double those inside it ("").',
+        ) from None
 
 
 def _is_unquoted_tsv(file: source_file.SourceFile, header_line: int) -> bool:
@@ -152,7 +157,7 @@ def _is_unquoted_tsv(file: source_file.SourceFile, header_line: int) -> bool:
         if number >= header_line:
             cells = line.split("\t")
             widths.add(len(cells))
-            stray |= any(c.startswith('"') and not re.fullmatch(r'"([^"]|"")*"', c) for c in cells)
+            stray |= any(c.startswith('"') and not re.fullmatch(r'"([^"]|"")*+"', c) for c in cells)
     return stray and len(widths) == 1
 
 
