@@ -83,12 +83,13 @@ def test_an_export_reads_back_with_every_field(tmp_path, ours, name):
     assert read(tmp_path / f"again_{name}") == labelled
 
 
-def test_an_export_may_be_sorted_and_saved_as_a_workbook(tmp_path, ours):
+def test_an_export_may_be_sorted_restyled_and_saved_as_a_workbook(tmp_path, ours):
     red_data.export(str(ours), str(tmp_path / "out.csv"), {})
     header, *rows = csv.reader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
     book = openpyxl.Workbook()
-    for row in [header, *sorted(rows, key=lambda row: row[header.index("text")])]:
-        book.active.append(row)
+    book.active.append([name.replace("_", " ").title() for name in header])
+    for row in sorted(rows, key=lambda row: row[header.index("text")]):
+        book.active.append([f"{cell}.0" if cell in ("1", "2") else cell for cell in row])
     book.save(tmp_path / "sorted.xlsx")
     assert set(read(tmp_path / "sorted.xlsx")) == set(DIALOGUES)
 
@@ -155,6 +156,7 @@ def test_corrections_to_labels_levels_and_rationales_are_read(tmp_path):
     ("table", "row", "cells", "message"),
     [
         ("pairs", 0, {"reactions": 3}, "line 2: `reactions` must be a whole number from 0 to 2"),
+        ("pairs", 0, {"reactions": ""}, "line 2: `reactions` has a rationale and no level"),
         ("pairs", 1, {"response_label": "consolling"}, "line 3: .*Did you mean 'consoling'"),
         ("joined messages", 1, {"label": "wishing"}, "line 4: .*one turn.*differ in `label`"),
     ],

@@ -128,13 +128,16 @@ def _restored(
     key = "turn_label" if "text" in fields else own
     # A verdict such as `bad` in the user's `label` is no label, and has been dealt with.
     if cell(key) and (_is_label(cell(key)) or fields[key] != fields.get("label")):
-        turn = dataclasses.replace(turn, label=labels.LABELS[labels.index(cell(key))])
+        turn = dataclasses.replace(turn, label=labels.LABELS[labels.index(cell(key)[:20])])
     if turn.role == "speaker" and "text" not in fields:
         return turn
     levels = [level(name, labels.MAX_LEVEL) for name in labels.MECHANISMS]
     total = level("communication", labels.MAX_COMMUNICATION)
     if all(one is None for one in levels):
         return turn if total is None else dataclasses.replace(turn, communication=total)
+    for name, one in zip(labels.MECHANISMS, levels, strict=True):
+        if one is None and cell(f"{name}_rationale"):
+            raise errors.UserError(f"`{fields[name]}` has a rationale and no level. Fill it in.")
     empathy = records.Empathy(*(
         records.Mechanism(one, quotes.read(turn.text, cell(f"{name}_rationale"), file.count))
         if one else records.Mechanism()

@@ -23,7 +23,7 @@ def turn_rows(labelled: Labelled) -> Iterator[Json]:
     parts: collections.Counter[str] = collections.Counter()
     for dialogue, origin in labelled:
         parts[id := dialogue["id"]] += 1
-        about = {key: dialogue[key] for key in ("subreddit", "situation") if key in dialogue}
+        about: Json = {key: dialogue[key] for key in ("subreddit", "situation") if key in dialogue}
         about |= {judgements.PART: parts[id]} if parts[id] > 1 else {}
         about["red_jax_format"] = dialogue["red_jax_format"]
         whole = _own_fields(origin.record, origin) if origin and origin.record else {}

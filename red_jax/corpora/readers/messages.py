@@ -36,7 +36,7 @@ def dialogues(file: SourceFile, record: Record, fields: Fields) -> Iterator[reco
     if len(branches) > 1:
         about["id"] = about["id"] or file.next_id()  # One id keeps the branches in one split.
         tree = fields["messages"]  # Or else each branch would search the whole tree for verdicts.
-        record = Record(place, {name: one for name, one in given.items() if name != tree})
+        record = Record(place, {n: v for n, v in given.items() if n.partition(".")[0] != tree})
     for branch in branches:
         said = message_lists.read(file, record, branch, exact=is_ours)
         said = _with_exchange(file, record, fields, _joined(_history(file, record, fields), said))

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from red_jax import records
 from red_jax.corpora import headings, judgements, turns
@@ -292,7 +293,7 @@ class _Table:
                     )
                 split = own
         said = authors.with_roles(self.file, said, self.fields.get("role"))
-        about = {
+        about: dict[str, Any] = {
             key: next(filter(None, (self._get(row, key) for row in group)), None)
             for key in self.fields.keys() & {"red_jax_format", "subreddit", "situation"}
         }

@@ -134,7 +134,7 @@ def _text_rows(
             table_limits.check_row_size(f"{file.path}, line {number}", size := size + len(line))
             yield line
 
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(
         lines(), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
     )
