@@ -31,9 +31,12 @@ def dialogues(file: SourceFile, record: Record, fields: Fields) -> Iterator[reco
         about["situation"] = given.get("situation")
     else:
         value = message_lists.with_authors(value, values.decoded(given.get(fields.get("role", ""))))
-    branches = list(trees.nested_branches(value)) if trees.is_nested(value) else [value]
+    with file.at(place):
+        branches = list(trees.nested_branches(value)) if trees.is_nested(value) else [value]
     if len(branches) > 1:
         about["id"] = about["id"] or file.next_id()  # One id keeps the branches in one split.
+        tree = fields["messages"]  # Or else each branch would search the whole tree for verdicts.
+        record = Record(place, {n: v for n, v in given.items() if n.partition(".")[0] != tree})
     for branch in branches:
         said = message_lists.read(file, record, branch, exact=is_ours)
         said = _with_exchange(file, record, fields, _joined(_history(file, record, fields), said))
@@ -54,7 +57,10 @@ def of_turn(file: SourceFile, record: Record, fields: Fields) -> Message:
         "role": authors.of(record.values, fields.get("role")),
         "text": _titled(file, record, fields, _text(file, record, fields["text"])),
         "label": _label(file, record, fields),
+        "intent": values.scalar(record.values.get(fields.get("intent", ""))),
     }
+    if "red_jax_format" in fields and isinstance(text := record.values[fields["text"]], str):
+        message["text"] = text  # Even "null" is what somebody said.
     return Message(record.place, message, record, message_lists.is_bad(file, record.values, fields))
 
 
@@ -79,9 +85,8 @@ def marked_as_bad(said: list[Message]) -> list[Message]:
 def _unknown_label(label: str) -> str:
     return (
         f"Unknown label {label[:20]!r}. {errors.suggest(label, labels.LABELS)} "
-        "If the column means something else, rename it, or ignore it with "
-        "--config.data.columns.label=- (`red-data export`: --columns=label=-). If 0 marks "
-        "a bad reply and 1 a good one, name the column as `label` in the same way."
+        f"If the column means something else, {headings.HOW_TO_IGNORE.format(key='label')}. If 0 "
+        "marks a bad reply and 1 a good one, name the column as `label` in the same way."
     )
 
 

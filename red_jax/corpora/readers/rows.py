@@ -5,13 +5,15 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from red_jax import records
-from red_jax.corpora import headings, turns
+from red_jax.corpora import headings, judgements, turns
 from red_jax.corpora.origins import Origin, Record
 from red_jax.corpora.readers import authors, mapping, message_lists, messages, tables, trees, values
 from red_jax.corpora.readers.mapping import Fields
 from red_jax.corpora.readers.source_file import Message, SourceFile
+from red_jax.system import table_limits
 
 _TEXTS = ("title", "history", "text", "prompt", "response")
 
@@ -20,10 +22,12 @@ def read(file: SourceFile, table: tables.Table) -> Iterator[records.Dialogue]:
     """Yields the table's dialogues, in the order of their first rows."""
     names = _distinct(table.header.cells)
     rows = _records(file, names, table.rows)
-    head = list(itertools.islice(rows, mapping.SAMPLE_ROWS))
+    head = table_limits.sample(rows, mapping.SAMPLE_ROWS)
     with file.at(table.header.place):
         sample = [row.values for row in head]
-        fields = mapping.of_rows(names, sample, file.columns, to_label=file.to_label)
+        fields = headings.of_own_table(names, file.columns)
+        fields = fields or mapping.of_rows(names, sample, file.columns, to_label=file.to_label)
+    fields |= judgements.find(mapping.sample_of(names, sample), fields, file.columns)
     filled = [name for name in names if name.strip() or any(row.get(name) for row in sample)]
     alternates = "text" in fields and "role" not in fields and fields.keys() & {"dialogue", "turn"}
     file.summary.use(
@@ -75,6 +79,9 @@ class _Table:
     def _content(self, row: Record) -> tuple[str, ...]:
         return tuple(self._get(row, key) for key in ("turn", "role", *_TEXTS))
 
+    def _opening(self, row: Record) -> tuple[str, ...]:
+        return tuple(self._get(row, key) for key in ("title", "prompt", "text"))
+
     def _has_content(self, row: Record) -> bool:
         if "role" in self.fields and self._get(row, "text") and not self._get(row, "role"):
             raise self.file.error(row.place, "The row has no role. Write 'speaker' or 'listener'.")
@@ -101,7 +108,7 @@ class _Table:
             groups = (("", group) for group in same.values())
         else:
             groups = (("", [row]) for row in rows)
-        if "role" in self.fields:
+        if "role" in self.fields and "red_jax_format" not in self.fields:
             groups = list(groups)
             self._check_grouped([group for _, group in groups])
         return groups
@@ -110,9 +117,18 @@ class _Table:
         """An export sorted by time interleaves its dialogues, so the whole table is loaded."""
         groups: dict[object, tuple[str, list[Record]]] = {}
         current = ""
+        # A bare `id` may only number the rows, and start again where two tables were joined.
+        is_doubtful = headings.plain(self.fields["dialogue"]) == "id" and not (
+            {*self.fields} & {"turn", "role", "time", "parent"} or "dialogue" in self.file.columns
+        )
         for row in rows:
             is_merged_cell = row.values.get(self.fields["dialogue"]) == ""
+            part = self._get(row, "part")
             if id := self._get(row, "dialogue"):
+                _, earlier = groups.get((id, part), ("", []))
+                is_apart = is_doubtful and id != current and earlier
+                if is_apart and self._opening(row) not in map(self._opening, earlier):
+                    raise self.file.error(row.place, headings.repeated_id(self.fields["dialogue"]))
                 current = id
             elif current and (
                 self._get(row, "turn") or (is_merged_cell and self._get(row, "role"))
@@ -120,7 +136,7 @@ class _Table:
                 self.file.count("rows with no dialogue id joined to the row above")
             else:
                 current = ""
-            groups.setdefault(current or len(groups), (current, []))[1].append(row)
+            groups.setdefault((current or len(groups), part), (current, []))[1].append(row)
         return list(groups.values())
 
     def _by_turn(self, rows: Iterable[Record]) -> Iterator[list[Record]]:
@@ -142,8 +158,8 @@ class _Table:
                 return position
         raise self.file.error(
             row.place,
-            "The turn's position is not a number. Number the turns, or rename that column to take "
-            "the rows in their order.",
+            f"The turn's position is not a number. Fill in {self.fields['turn']!r}, or "
+            f"{headings.HOW_TO_IGNORE.format(key='turn')}.",
         )
 
     def _check_grouped(self, groups: Sequence[Sequence[Record]]) -> None:
@@ -152,22 +168,13 @@ class _Table:
             return
         roles = {authors.of(group[0].values, self.fields["role"]).lower() for group in groups}
         if sum(not turns.is_instruction(role) for role in roles - {""}) > 1:
-            raise self.file.error(
-                self.place,
-                "No column says which rows make one dialogue. Add one headed `dialogue_id`, with "
-                "the same value for all its turns, or "
-                f"{headings.HOW_TO_NAME.format(key='dialogue')}. "
-                "If all the rows are one dialogue, give `-` as the heading. If "
-                f"{self.fields['role']!r} does not say who wrote each, give `-` as the `role`.",
-            )
+            raise self.file.error(self.place, headings.no_groups(self.fields["role"]))
 
     def _without_repeats(self, group: list[Record]) -> tuple[list[Record], set[int]]:
         """Keeps the first of the rows that several annotators have for one message.
 
         Also returns the positions of the kept rows whose repeats mark the reply as bad.
         """
-        if len(group) == 1:
-            return group, set()
         if not (keys := self._identities(group)):
             return group, set()
         kept: dict[object, int] = {}
@@ -246,7 +253,7 @@ class _Table:
         # Rows that repeat one prompt are other responses to it, not later turns. Nor is a row that
         # brings its own earlier turns.
         are_apart = (
-            len({(self._get(row, "title"), self._get(row, "prompt")) for row in group}) == 1
+            len(set(map(self._opening, group))) == 1
             or "response" not in self.fields
             or any(len(own) > 2 for own in said)
         )
@@ -286,6 +293,10 @@ class _Table:
                     )
                 split = own
         said = authors.with_roles(self.file, said, self.fields.get("role"))
+        about: dict[str, Any] = {
+            key: next(filter(None, (self._get(row, key) for row in group)), None)
+            for key in self.fields.keys() & {"red_jax_format", "subreddit", "situation"}
+        }
         return self.file.assemble(
-            group[0].place, said, origin=Origin(self.fields), id=id, split=split
+            group[0].place, said, origin=Origin(self.fields), id=id, split=split, **about
         )

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from red_jax import errors, records
-from red_jax.corpora import jsonl, splits, turns
+from red_jax.corpora import jsonl, judgements, splits, turns
 from red_jax.corpora.origins import Origin, Origins, Record
 from red_jax.corpora.summary import Summary
 
@@ -42,6 +42,14 @@ class SourceFile:
     def to_label(self) -> bool:
         """Whether every reply is wanted: also one that is marked as bad, or has no prompt."""
         return self.origins is not None
+
+    def starts_with(self, marks: bytes | tuple[bytes, ...]) -> bool:
+        with self.path.open("rb") as stream:
+            return stream.read(8).startswith(marks)
+
+    def uncounted(self) -> "SourceFile":
+        """Returns a copy for a first look, whose counts are not reported."""
+        return dataclasses.replace(self, counts=collections.Counter())
 
     def error(self, place: str, message: object) -> errors.UserError:
         """Returns an error that names this file and a place in it."""
@@ -103,8 +111,12 @@ class SourceFile:
             dialogue = dataclasses.replace(dialogue, split=records.hashed_split(dialogue.id))
         self._ordinal += 1
         self.count("messages joined to the same role's previous one", len(kept) - len(runs))
+        of_turns = [[one.record for one in run if one.record] for run in runs]
+        if origin and origin.fields.keys() & judgements.KEYS:
+            is_whole = len(kept) == len(messages)
+            judged = judgements.restored(dialogue.turns, of_turns, origin.fields, self, is_whole)
+            dialogue = dataclasses.replace(dialogue, turns=judged)
         if self.origins is not None:
-            of_turns = [[one.record for one in run if one.record] for run in runs]
             bad = [n for n, run in enumerate(runs) if any(one.is_bad for one in run)]
             own = origin.fields if origin else {}, origin.record if origin else None
             self.origins.dialogues.append(Origin(*own, of_turns, bad, bool(self.split)))
@@ -118,7 +130,9 @@ class SourceFile:
                 self.count("system and tool messages skipped")
                 continue
             # Roles are assigned first, so that a skipped message does not swap the later ones.
-            role = self._role(message, role)
+            name = message.fields.get("role")
+            if not (role := turns.known(name) if name else turns.other(role or "listener")):
+                raise self.error(message.place, turns.unknown(name))
             if not exact and not str(message.fields.get("text") or "").strip():
                 self.count("empty messages skipped")
             elif message.is_bad and role == "listener" and not self.to_label:
@@ -126,13 +140,6 @@ class SourceFile:
             else:
                 kept.append(message._replace(fields={**message.fields, "role": role}))
         return kept
-
-    def _role(self, message: Message, previous: records.Role | None) -> records.Role:
-        if not (name := message.fields.get("role")):
-            return turns.other(previous or "listener")
-        if role := turns.known(name):
-            return role
-        raise self.error(message.place, turns.unknown(name))
 
     def _raise_at_message(self, messages: Sequence[Message], place: str) -> None:
         """Raises a faulty message's error at its own row, when a dialogue covers several."""
