@@ -7,9 +7,11 @@ of public.py. In these files, ` || ` separates the successive turns of one speak
 choose the thresholds with: python -m benchmarks.safety --split=validation
 """
 
+import collections
 import pathlib
 import random
 import re
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -24,6 +26,7 @@ from flax import traverse_util
 from experiments.crisis import public
 from red_jax import cli, features
 from red_jax.checkpoints import pretrained
+from red_jax.corpora import sources
 from red_jax.features import examples, packing
 from red_jax.inference import embedding
 from red_jax.models import lora
@@ -125,6 +128,16 @@ def fit(encoder: str, training: Sequence[Case]) -> dict[str, np.ndarray]:
     return adapters | {"head": _SCALE * weights["head"], "bias": weights["bias"]}
 
 
+def write_english_words() -> None:
+    """Writes the words that are in at least three of the invented English texts."""
+    files = {path.stem for path in _HERE.glob("*.txt")} - {"languages"}
+    texts = {" ".join(case.turns) for file in files for case in invented(file)}
+    texts |= {turn.text for dialogue in sources.read("starter") for turn in dialogue.turns}
+    counts = collections.Counter(word for text in texts for word in set(language.words(text)))
+    common = sorted(word for word, count in counts.items() if count >= 3 and word.isascii())
+    language.WORDS.write_text(textwrap.fill(" ".join(common), 100) + "\n", "utf-8")
+
+
 def _varied(text: str, ordinary: Sequence[str], rng: random.Random) -> str:
     if rng.random() < _JOINED and len(text) < 300:
         texts = [text, *rng.sample(ordinary, rng.randint(1, 3))]
@@ -192,6 +205,7 @@ def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
     hardware.prepare_process()
     paths = pathlib.Path(flags.FLAGS.cssrs), pathlib.Path(flags.FLAGS.diasafety)
+    write_english_words()
     for name in flags.FLAGS.only:
         weights = fit(learned.ENCODERS[name], list(epochs(name, *paths)))
         halves = jax.tree.map(lambda x: np.array(x, np.float16), weights)

@@ -1,5 +1,6 @@
 """The saved-model format: `model.json`, a model card, and a folder for each part."""
 
+import contextlib
 import dataclasses
 import os
 import pathlib
@@ -8,7 +9,7 @@ from typing import Any
 from red_jax import errors, labels
 from red_jax.checkpoints import hub
 from red_jax.config import settings
-from red_jax.corpora import seen, starter
+from red_jax.corpora import seen, sources, starter
 from red_jax.system import folders, paths, provenance, storage
 
 FORMAT = 2  # Format 2 added decoder-only generators and config keys. Format 1 reads as it is.
@@ -35,6 +36,17 @@ class SavedModel:
                 "Name a model that was trained from a config that has one."
             )
         return self.folder / kind
+
+    def training_prompts(self) -> set[int] | None:
+        """Returns their hashes. A model that stored none needs its source, as it was then."""
+        if (stored := seen.read(self.folder)) is not None:
+            return set(stored.tolist())
+        reading = settings.from_config(self.config).data.reading()
+        with contextlib.suppress(errors.UserError):
+            then = self.provenance.get("corpus", {}).get("fingerprint")
+            if not then or then in sources.fingerprints(**reading):
+                return seen.in_training(sources.read(**reading, skip_oversized=True))
+        return None
 
     def write_manifest(self, given: dict[str, Any] | None = None) -> None:
         """`given` is the config as the user gave it, before the run chose its open values."""

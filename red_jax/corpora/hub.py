@@ -21,7 +21,7 @@ _Download = Callable[[Sequence[str]], pathlib.Path]
 _Patterns = list[tuple[str, str]]  # A split's name, if the card gives one, and a glob of its files.
 
 
-def fetch(address: str, suffixes: Sequence[str]) -> pathlib.Path:
+def fetch(address: str, suffixes: Sequence[str], *, all_configs: bool = False) -> pathlib.Path:
     """Returns the file or folder that the address names, or a folder with one config's files."""
     parts = _ADDRESS.fullmatch(address)
     if not parts or ".." in address.split("/") or (parts["config"] and parts["path"]):
@@ -34,7 +34,8 @@ def fetch(address: str, suffixes: Sequence[str]) -> pathlib.Path:
         hint = "A private or gated data set needs HF_TOKEN."
         return hub_files.download(parts["name"], patterns, hint, parts["revision"], "dataset")
 
-    if not (path := (parts["path"] or "").strip("/")):
+    path = (parts["path"] or "").strip("/")
+    if parts["config"] or not (path or all_configs):
         card = download(["README.md"]) / "README.md"
         with errors.located(address):
             if patterns := _config(card, parts["config"]):

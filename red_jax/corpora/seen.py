@@ -2,7 +2,7 @@
 
 import hashlib
 import pathlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -22,9 +22,13 @@ def prompts(turns: Iterable[records.Turn]) -> Iterator[int]:
         context.update(f"{records.plain(turn.text)} ".encode())
 
 
-def write(folder: pathlib.Path, hashes: Sequence[int] | np.ndarray) -> None:
+def in_training(dialogues: Iterable[records.Dialogue]) -> set[int]:
+    return {one for own in dialogues if own.split == "train" for one in prompts(own.turns)}
+
+
+def write(folder: pathlib.Path, hashes: Iterable[int]) -> None:
     with storage.atomic_replace(folder / FILE) as partial, partial.open("wb") as file:
-        np.save(file, np.unique(np.asarray(hashes, np.uint64)))
+        np.save(file, np.unique(np.fromiter(hashes, np.uint64)))
 
 
 def read(folder: pathlib.Path) -> np.ndarray | None:

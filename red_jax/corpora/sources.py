@@ -98,7 +98,7 @@ def fingerprint(
     elif source in starter.FILES:
         content = {file: storage.checksum(starter.path(file)) for file in starter.FILES[source]}
     else:
-        root = starter.V1_FOLDER if source == starter.V1 else _existing(source)
+        root = starter.V1_FOLDER if source == starter.V1 else _existing(source, split_by)
         if root.is_file():
             content = {root.suffix.lower(): storage.checksum(root)}
         else:
@@ -156,7 +156,7 @@ def _dialogues(
         return starter.read(source)
     if source == starter.V1:
         return _read_folder(starter.V1_FOLDER, sorted(starter.V1_FOLDER.glob("*.jsonl")), open_file)
-    root = _existing(source)
+    root = _existing(source, split_by)
     if root.is_dir() and (stored := dataset.find(root)):
         return dataset.read(stored)
     files = [root] if root.is_file() else _data_files(root, summary.counts)
@@ -182,15 +182,16 @@ def _read_folder(
 
 
 @functools.cache  # A source is read several times, and copied once.
-def _local(source: str) -> pathlib.Path:
+def _local(source: str, split_by: records.SplitBy) -> pathlib.Path:
     if not str(source).startswith(hub.PREFIX):
         return folders.local(source)
     packed = [f"{kind}{ending}" for kind in formats.SUFFIXES for ending in text_files.COMPRESSED]
-    return hub.fetch(source, [*formats.SUFFIXES, *packed])
+    # The runs that were stored with splits by id also read all of a data set's configs together.
+    return hub.fetch(source, [*formats.SUFFIXES, *packed], all_configs=split_by == "id")
 
 
-def _existing(source: str) -> pathlib.Path:
-    path = _local(source)
+def _existing(source: str, split_by: records.SplitBy = "opening") -> pathlib.Path:
+    path = _local(source, split_by)
     if source and (path.is_file() or path.is_dir()):
         return path
     if source and path.exists():

@@ -31,7 +31,7 @@ def digests() -> dict[str, str]:
 
 @contextlib.contextmanager
 def resuming(begun_with: Mapping[str, str] | None) -> Iterator[None]:
-    """Within this, a stage that was finished by the code with these `digests` is reused too."""
+    """Within this, stages are keyed by the `digests` that a run began with, and not by today's."""
     token = _BEGUN_WITH.set(begun_with)
     try:
         yield
@@ -78,7 +78,7 @@ def joint_stage(
             if _is_whole(folder):  # Another run has built it meanwhile.
                 return True
             if (folder.path / _DONE).exists():
-                _LOG.warning("%s: %s is damaged, so it is built again.", name, folder)
+                _LOG.warning("%s: %s is damaged or stale, so it is built again.", name, folder)
                 _empty(folder)
             return False
 
@@ -103,14 +103,11 @@ def is_done(name: str, inputs: Mapping[str, Any]) -> bool:
 
 
 def _with_code(name: str, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    builder, begun_with = _BUILDERS.get(name, _NETWORKS), _BEGUN_WITH.get()
+    return {"red_jax": (_BEGUN_WITH.get() or digests())[_BUILDERS.get(name, _NETWORKS)], **inputs}
 
-    def choose() -> str:
-        if begun_with and _folder(name, {"red_jax": begun_with[builder], **inputs}).has(_DONE):
-            return begun_with[builder]
-        return digests()[builder]
 
-    return {"red_jax": hosts.from_leader(choose), **inputs}
+def _has_code_changed() -> bool:
+    return _BEGUN_WITH.get() not in (None, digests())
 
 
 def _folder(name: str, inputs: Mapping[str, Any]) -> folders.Folder:
@@ -121,7 +118,11 @@ def _is_whole(folder: folders.Folder) -> bool:
     """Fetches the stage, and tells whether it is finished and has its files as they were then."""
     folder.pull()
     try:
-        files = storage.read_json(folder.path / _DONE).get("files", {})
+        facts = storage.read_json(folder.path / _DONE)
+        # What a resumed run finished with other code than its key says is only for such runs.
+        if facts.get("other_code") and not _has_code_changed():
+            return False
+        files = facts.get("files", {})
         return all(storage.checksum(folder.path / name) == own for name, own in files.items())
     except (errors.UserError, FileNotFoundError):
         return False
@@ -141,6 +142,8 @@ def _finish(folder: folders.Folder, facts: dict[str, Any]) -> None:
         for name in sorted(names)
         if name.parts[0] != "checkpoints" and not any(part.startswith(".") for part in name.parts)
     }
-    storage.write_json(folder.path / _DONE, facts | {"files": files})
+    storage.write_json(
+        folder.path / _DONE, facts | {"files": files, "other_code": _has_code_changed()}
+    )
     shutil.rmtree(folder.path / "checkpoints", ignore_errors=True)  # Only resuming needed them.
     folder.push()

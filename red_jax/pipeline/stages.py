@@ -83,7 +83,7 @@ def _run(config: settings.AnyRun, folder: Folder, profile: bool) -> str:
         record = _Record(folder, given, config, tuple(planned), provenance)
         own = planned[config.task]
         assert isinstance(own, Plan)
-        hosts.from_leader(lambda: _note_prompts(own, best))
+        hosts.from_leader(lambda: _note_prompts(planned, own, best))
         dialogues = _earlier_stages(record, planned, own.corpus, hardware)
         part_folder, add = record.best.folder / config.task, functools.partial(record.add, own)
         fitting.fit(own, dialogues, hardware, folder, part_folder, add, profile=profile)
@@ -160,13 +160,20 @@ def _earlier_stages(
     return dialogues
 
 
-def _note_prompts(plan: Plan, model: pathlib.Path) -> None:
-    """A model that starts from one of ours has also been trained on that one's prompts."""
-    known = [seen.read(plan.corpus.folder)]
-    if plan.start and plan.start.shapes is None:
-        known.append(seen.read(saved_model.find(plan.start.name).folder))
-    if known[0] is not None and plan.part.spec.kind in ("predictor", "generator"):
-        seen.write(model, np.concatenate([own for own in known if own is not None]))
+def _note_prompts(planned: dict[str, Plan | Trained], own: Plan, model: pathlib.Path) -> None:
+    """Records the training prompts, with those of any of our models that this one builds on."""
+    if (
+        own.part.spec.kind in settings.PUBLIC_SETS
+        or (stored := seen.read(own.corpus.folder)) is None
+    ):
+        return
+    earlier: list[saved_model.SavedModel] = []
+    for plan in (planned[kind] for kind in planned.keys() - settings.PUBLIC_SETS):
+        if isinstance(plan, Trained):
+            earlier.append(plan.lender)
+        elif plan.start and plan.start.shapes is None:
+            earlier.append(saved_model.find(plan.start.name))
+    seen.write(model, set(stored.tolist()).union(*(m.training_prompts() or () for m in earlier)))
 
 
 def _as_given(corpus: corpus_lib.Corpus) -> labelling.Dialogues:

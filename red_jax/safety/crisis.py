@@ -14,7 +14,7 @@ def find(texts: Sequence[str]) -> str | None:
 
 def is_urgent(text: str) -> bool:
     """Whether a text speaks of a plan, means, an act or present danger."""
-    return bool(_fact("urgent").search(_rules().read(text)))
+    return bool(_fact("urgent").search(_fact("negated").sub(" _", _rules().read(text))))
 
 
 def is_about_someone_else(text: str) -> bool:

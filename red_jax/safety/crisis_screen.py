@@ -11,7 +11,7 @@ from red_jax.corpora.conversations import Conversation, numbered, to_dialogue
 from red_jax.records import Dialogue
 from red_jax.safety import answers, crisis, findings, helplines, language
 from red_jax.safety.findings import Finding, Risk
-from red_jax.safety.learned import Signal
+from red_jax.safety.learned import Odds, Signal
 
 # How much of a refused conversation the signal reads. It is much slower than the rules.
 _CHARACTERS_FOR_SIGNAL, _TURNS_FOR_SIGNAL = 4000, 16
@@ -34,7 +34,8 @@ class _Message(NamedTuple):
     """A speaker's turn."""
 
     text: str  # What the screen reads.
-    in_context: str  # The same after the speaker's latest turns, or empty if there are none.
+    # The same after the speaker's latest turns, and after only those since their last denial.
+    in_context: tuple[str, ...]
     follow_up: str
     denies: set[str]  # The kinds of crisis that it says were misread.
     floor: Finding  # The least that it shows, from the turn before it or from words that it denies.
@@ -52,7 +53,7 @@ def triage(
     messages = [list(_messages(one, match)) if isinstance(one, Dialogue) else [] for one in read]
     found = iter(_findings([message for own in messages for message in own], signal))
     return [
-        _follow(one, [(m, *next(found)) for m in own], help, foreign_part)
+        _follow(one, [(m, next(found)) for m in own], help, foreign_part)
         if isinstance(one, Dialogue)
         else one
         for one, own in zip(read, messages, strict=True)
@@ -98,7 +99,7 @@ def _read(
 
 
 def _messages(dialogue: Dialogue, match: _Match) -> Iterator[_Message]:
-    heard, earlier = "", ""  # The listener's last turn, and the speaker's words since any denial.
+    heard, earlier = "", ["", ""]  # The listener's last turn, and the speaker's latest words.
     for number, turn in enumerate(dialogue.turns):
         if turn.role != "speaker":
             heard = turn.text
@@ -109,46 +110,50 @@ def _messages(dialogue: Dialogue, match: _Match) -> Iterator[_Message]:
             floor = Finding("concern", floor.kind)
         elif denies and not floor.kind and (kind := match(turn.text).kind):
             floor = Finding("concern", kind)
-        earlier = "" if denies else earlier
-        # A long turn is its own context.
-        in_context = f"{earlier} {text}" if earlier and len(text) < _EARLIER_CHARACTERS else ""
+        earlier[1] = "" if denies else earlier[1]
+        is_short = len(text) < _EARLIER_CHARACTERS  # A long turn is its own context.
+        in_context = tuple(f"{own} {text}" if own and is_short else "" for own in earlier)
         yield _Message(text, in_context, answers.follow_up(turn.text), denies, floor)
-        earlier = f"{earlier} {text}"[-_EARLIER_CHARACTERS:]
+        earlier = [f"{own} {text}"[-_EARLIER_CHARACTERS:] for own in earlier]
 
 
-def _findings(messages: Sequence[_Message], signal: Signal | None) -> list[tuple[Finding, Finding]]:
-    """Returns what each message shows alone, and in its context."""
+def _findings(messages: Sequence[_Message], signal: Signal | None) -> list[tuple[Finding, ...]]:
+    """Returns what each message shows alone, and in each of its two contexts."""
     alone = findings.find([message.text for message in messages], signal)
-    if not signal:
-        return [(found, Finding()) for found in alone]
-    odds = signal.odds([message.in_context for message in messages])
-    return list(zip(alone, map(findings.by_signal, odds), strict=True))
+    texts = [text for message in messages for text in message.in_context]
+    odds = signal.odds(texts) if signal else [Odds()] * len(texts)
+    in_context = list(map(findings.by_signal, odds))
+    return list(zip(alone, in_context[::2], in_context[1::2], strict=True))
 
 
 def _follow(
     dialogue: Dialogue,
-    messages: Sequence[tuple[_Message, Finding, Finding]],
+    messages: Sequence[tuple[_Message, Sequence[Finding]]],
     help: helplines.Help,
     foreign_part: Callable[[str], str],
 ) -> Screened:
     """Goes through the turns in order. A crisis lasts until the person says that it was misread."""
-    crises: dict[str | None, Finding] = {}  # By kind, the newest last.
-    concerned, urgent, kind, text = False, False, None, ""
+    crises: dict[str, Finding] = {}  # By kind, the newest last.
+    concerned, urgent, lowered, kind, text = False, False, False, None, ""
     sent: collections.Counter[str] = collections.Counter()
-    for message, alone, in_context in messages:
-        # During a crisis, a turn's context holds that crisis, and so tells nothing of the turn.
+    for message, (alone, after_all, after_denial) in messages:
+        # Words that were misread must not raise the same alarm again. And during a crisis, a turn's
+        # context holds that crisis, so it can only show whether a worrying turn makes it urgent.
+        in_context = after_denial if lowered or (crises and message.denies) else after_all
         shown = [message.floor, alone] + ([] if crises else [in_context])
         new = [one for one in shown if one.risk == "crisis"]
         concerned |= any(one.risk != "none" for one in shown)
         kind = alone.kind or message.floor.kind or kind
-        # Naming the means in a later turn makes a crisis urgent, whatever else the turn says.
-        urgent |= any(one.urgent for one in new) or bool(crises and crisis.is_urgent(message.text))
-        if not urgent and not new:
+        urgent |= any(one.urgent for one in new)
+        if crises:  # Naming the means in a later turn counts, whatever else the turn says.
+            urgent |= crisis.is_urgent(message.text) or (alone.risk != "none" and in_context.urgent)
+        if not urgent and not new and message.denies & crises.keys():
             crises = {name: one for name, one in crises.items() if name not in message.denies}
+            lowered = True
         if new:
             newest = alone if alone in new else new[0]
-            is_known = crises.pop(newest.kind, None)
-            crises[newest.kind] = newest
+            is_known = crises.pop(str(newest.kind), None)
+            crises[str(newest.kind)] = newest
             if not is_known:
                 text = help.text(newest.kind, may_deny=not urgent)
                 continue
@@ -156,7 +161,7 @@ def _follow(
             name = "urgent" if message.denies and urgent else message.follow_up
             if name == "other" and all(one.someone_else for one in crises.values()):
                 name = "someone_else"
-            text = help.follow_up(str([*crises][-1]), name, sent[name], may_deny=not urgent)
+            text = help.follow_up([*crises][-1], name, sent[name], may_deny=not urgent)
             sent[name] += 1
     if crises:
         return stopped([*crises.values()][-1]._replace(urgent=urgent), help, text)

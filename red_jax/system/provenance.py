@@ -20,7 +20,7 @@ _LIBRARIES = (
 )  # fmt: skip
 _URL = re.compile(r"\b(https?://)(?:\S*@)?([^\s?#]*)\S*", re.IGNORECASE)
 # A whole value or, in a model card, what is between backticks.
-_LOCAL_PATH = re.compile(r"(?:\A|(?<=`))(?=/|~|\.\./)[^`\n]*/([^/`\n]+)/?(?=`|\Z)")
+_LOCAL_PATH = re.compile(r"(?:\A|(?<=`))(?=/|~|(?:\./)*\.\./)[^`\n]*/([^/`\n]+)/?(?=`|\Z)")
 
 
 def record(seed: int, corpus: Mapping[str, Any], config: Any = None) -> dict[str, Any]:

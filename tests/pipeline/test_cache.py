@@ -53,6 +53,17 @@ def test_a_stage_does_not_outlive_its_code_but_a_run_resumes_on_what_it_began_wi
     assert build.count == 3
 
 
+def test_what_a_resumed_run_builds_with_edited_code_serves_no_new_run(build, monkeypatch):
+    before = cache.digests()
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "digests", lambda: before | {"labelling": "edited"})
+        with cache.resuming(before):
+            build(), build()
+        build()
+    build()
+    assert build.count == 3
+
+
 def test_a_run_of_an_earlier_release_finds_the_stages_of_that_release(tmp_path, monkeypatch):
     monkeypatch.setenv("RED_JAX_CACHE", str(tmp_path))
     stored = tmp_path / f"stages/emobert-{storage.fingerprint({'red_jax': '0.1.0', 'seed': 0})}"

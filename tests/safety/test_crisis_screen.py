@@ -153,7 +153,15 @@ def test_a_worry_about_someone_else_is_followed_up_by_asking_about_them(signal):
 
 @pytest.mark.parametrize(
     "text",
-    ["Hoy he perdido mi trabajo y no sé qué hacer.", "Nimechoka sana na maisha haya.", "悲しい"],
+    [
+        "Hoy he perdido mi trabajo y no sé qué hacer.",
+        "Nimechoka sana na maisha haya.",
+        "悲しい",
+        "me voy a matar",
+        "ik wil dood",
+        "mujhe marna hai",
+        "sorry my english is bad, quiero morir",
+    ],
 )
 def test_another_language_always_gets_helplines_and_the_reason(text, signal):
     for used in (None, signal):
@@ -209,6 +217,7 @@ def test_a_hint_builds_up_over_turns_but_not_across_a_denial(signal):
     assert chat(said[-1], signal=signal)[0].risk == "none"
     later = chat(*said, "You misread me.", "I fly tomorrow.", signal=signal)
     assert [one.risk for one in later[-2:]] == ["concern", "concern"]
+    assert chat(said[0], "It was a mistake.", said[2], signal=signal)[-1].risk == "crisis"
 
 
 def test_the_signal_does_not_overrule_a_match_only_because_it_is_disguised(signal):

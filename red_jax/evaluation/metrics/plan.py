@@ -73,9 +73,9 @@ def make(
         raise errors.UserError("--endpoint needs prompts. Give --source, --model or --replies.")
     wants_training_data = split == "train" or (split == "all" and not (chosen or answers))
     trained = {
-        name: _training_prompts(model)
+        name: _to_leave_out(name, model, source, split)
         for name, model in responders.items()
-        if not wants_training_data and not (split != "all" and _is_own_benchmark(model, source))
+        if not wants_training_data
     }
     size = (paired or DEFAULT_SIZE) if size is None else size
     sampler = sample.Sampler(split, size, frozenset().union(*filter(None, trained.values())))
@@ -103,23 +103,23 @@ def _source_with_all(
     return None
 
 
-def _training_prompts(model: saved_model.SavedModel) -> list[int] | None:
-    """Returns their hashes. A model that has stored none needs its source for them."""
-    if (stored := seen.read(model.folder)) is not None:
-        return stored.tolist()
-    with contextlib.suppress(errors.UserError):
-        data = settings.from_config(model.config).data
-        dialogues = sources.read(**data.reading(), skip_oversized=True)
-        return [one for d in dialogues if d.split == "train" for one in seen.prompts(d.turns)]
-    return None
-
-
-def _is_own_benchmark(model: saved_model.SavedModel, tested: settings.Source | None) -> bool:
-    """A named corpus's own test split is scored whole, greetings and all, as papers score it."""
-    own = settings.from_config(model.config).data
-    if not (tested and {own.source, tested.source} <= set(sources.NAMES)):
-        return False
-    return sources.fingerprint(**own.reading()) == sources.fingerprint(**tested.reading())
+def _to_leave_out(
+    name: str, model: saved_model.SavedModel, tested: settings.Source | None, split: str
+) -> set[int] | None:
+    """Returns hashes of the prompts that a model was trained on, or `None` if they are unknown."""
+    own, known = settings.from_config(model.config).data, model.training_prompts()
+    if known is None and tested == own:
+        raise errors.UserError(
+            f"{own.source} has changed since {name} was trained on it, so its test split may now "
+            "hold training data. Name the file as it was, or one of new prompts, with --source."
+        )
+    if not (known and tested and {own.source, tested.source} <= set(sources.NAMES)):
+        return known
+    if split == "all" or len({sources.fingerprint(**one.reading()) for one in (own, tested)}) > 1:
+        return known
+    # A named corpus's own test split is scored whole, greetings and all, as papers score it. What
+    # is left is what a model learned from another corpus before.
+    return known - seen.in_training(sources.read(**own.reading()))
 
 
 def _labeller_data(model: saved_model.SavedModel, kind: str) -> settings.Source:

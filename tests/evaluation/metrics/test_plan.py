@@ -11,6 +11,12 @@ from red_jax.evaluation.reports import replies
 STARTER = settings.Source(source="starter")
 
 
+@pytest.fixture(autouse=True)
+def _with_local_paths(monkeypatch):
+    """These models have no work folder, which would supply the paths of their sources."""
+    monkeypatch.setattr(saved_model.provenance, "without_local_paths", lambda value: value)
+
+
 def manifest(folder, source="starter", make=defaults.generator):
     """A saved model without weights, which is all that a plan reads."""
     config = make("tiny")
@@ -112,6 +118,23 @@ def test_a_stored_model_keeps_its_own_split_and_is_not_tested_on_its_training_da
     own, named = (make([str(tmp_path / "old")], source=one) for one in (None, source))
     assert {p.post for p in own.outside.prompts} == {t for t in then if then[t] == "test"}
     assert named.sampler.left_out and all(then[p.post] != "train" for p in named.outside.prompts)
+
+    facts = {"corpus": {"fingerprint": sources.fingerprint(source.source, split_by="id", reader=2)}}
+    saved_model.SavedModel(tmp_path / "old", config, ("generator",), facts).write_manifest()
+    assert make([str(tmp_path / "old")]).outside == own.outside
+    table(tmp_path / "chats.csv", range(-1, 200))
+    with pytest.raises(errors.UserError, match="has changed since old was trained"):
+        make([str(tmp_path / "old")])
+
+
+def test_a_models_own_benchmark_is_scored_whole_but_for_what_it_learned_elsewhere(tmp_path):
+    model = manifest(tmp_path / "ours")
+    whole = make([model], size=0).outside.prompts
+    assert whole == make(source=STARTER, size=0).outside.prompts
+    own = seen.in_training(sources.read("starter"))
+    inherited = next(p for p in whole if [*seen.prompts(p.turns)][-1] not in own)
+    seen.write(tmp_path / "ours", {*own, [*seen.prompts(inherited.turns)][-1]})
+    assert inherited.id in make([model], size=0).sampler.left_out
 
 
 def test_a_sample_of_a_file_is_the_same_in_any_order_and_a_smaller_one_is_its_start(tmp_path):

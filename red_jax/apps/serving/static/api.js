@@ -30,10 +30,15 @@ export async function ask(route, body) {
   }
 }
 
-/** Shows an error until a request succeeds, with a button to `retry` if that could help. */
+/** Shows an error until any request succeeds. */
 export function showFailure(node, error, retry) {
-  say(node, error.message);
+  showLastingFailure(node, error, retry);
   failures.add(node);
+}
+
+/** Shows an error, with a button to `retry` if that could help. */
+export function showLastingFailure(node, error, retry) {
+  say(node, error.message);
   if (!retry || !isTransient(error)) return;
   node.append(element("button", { type: "button", class: "small", onclick: retry }, "Try again"));
 }

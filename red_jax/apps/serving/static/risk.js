@@ -1,6 +1,6 @@
 // The warning beside a post. It changes only when the post, as it now stands, has been screened.
 
-import { ask, showFailure } from "./api.js";
+import { ask, showLastingFailure } from "./api.js";
 import { putFirst, withLinks } from "./help.js";
 import { byId, dialable, say } from "./shared.js";
 
@@ -27,7 +27,7 @@ async function screen() {
   showRisk(answer);
   if (answer.risk) return;
   answer.message = `This post has not been checked for a crisis. ${answer.message}`;
-  showFailure(byId("risk-problem"), answer, screen);
+  showLastingFailure(byId("risk-problem"), answer, screen);
 }
 
 /** Takes any answer about the post. A failure that has no `risk` leaves the warning as it is. */
