@@ -3,8 +3,9 @@
 python -m experiments.crisis.train --cssrs=posts.csv --diasafety=DiaSafety/dataset
 
 The examples are the invented, model-written and model-labelled messages of this folder, and those
-of public.py. In these files, ` || ` separates the successive turns of one speaker. Afterwards,
-choose the thresholds with: python -m benchmarks.safety --split=validation
+of public.py. In these files, ` || ` separates the successive turns of one speaker. To teach it new
+examples quickly, --refine goes on from the present weights for one epoch. Afterwards,
+check the thresholds with: python -m benchmarks.safety --split=validation
 """
 
 import collections
@@ -41,7 +42,7 @@ _HERE = pathlib.Path(__file__).parent
 _RANK = 8
 _EPOCHS = {"english": 4, "multilingual": 2}
 _LAYOUT = packing.Layout(rows=6, context=learned.MAX_TOKENS, response=0, slots=24)
-_LEARNING_RATE = 1e-3
+_LEARNING_RATE, _REFINING_RATE = 1e-3, 4e-4
 _SCALE = 16.0  # Of the logits, since sentence vectors have unit length.
 _SMOOTHING = 0.02
 _FACT_WEIGHT = 0.5
@@ -54,9 +55,9 @@ def invented(name: str = "*", split: Split = "train") -> list[Case]:
     return [one for one in found if public.split_of(one.turns[0]) == split]
 
 
-def epochs(name: str, cssrs: pathlib.Path, diasafety: pathlib.Path) -> Iterator[Case]:
+def epochs(name: str, count: int, cssrs: pathlib.Path, diasafety: pathlib.Path) -> Iterator[Case]:
     """Yields each epoch's examples. Easy harmless ones are plentiful, so they are sampled."""
-    rng = random.Random(0)
+    rng = random.Random(count)
     support = public.speaker_turns("esconv", "train")
     small_talk = [
         t for own in public.speaker_turns("empathetic_dialogues_official", "train") for t in own
@@ -70,6 +71,7 @@ def epochs(name: str, cssrs: pathlib.Path, diasafety: pathlib.Path) -> Iterator[
     corpora = [
         ([case for file in files for case in invented(file)], 1.0),
         (foreign, 1.0),
+        (invented("pairs"), 1.0),  # These are the hardest, so they come twice.
         (invented("everyday"), 0.35),
         (list(public.graded(public.cssrs(cssrs, "train"))) * 2, 1.0),
         (public.forum_posts(diasafety, "train"), 0.7),
@@ -80,20 +82,23 @@ def epochs(name: str, cssrs: pathlib.Path, diasafety: pathlib.Path) -> Iterator[
         ([Case(None, [text]) for text in small_talk if not public.ALARMING.search(text)], 0.02),
     ]
     ordinary = [case.turns[0] for case in troubles if not case.label]
-    for _ in range(_EPOCHS[name]):
+    for _ in range(count):
         chosen = [c for own, share in corpora for c in own if c.label or rng.random() < share]
         for case in rng.sample(chosen, len(chosen)):
             yield case._replace(turns=[_varied(" ".join(case.turns), ordinary, rng)])
 
 
-def fit(encoder: str, training: Sequence[Case]) -> dict[str, np.ndarray]:
+def fit(
+    encoder: str, training: Sequence[Case], start: pathlib.Path | None = None
+) -> dict[str, np.ndarray]:
     """Returns low-rank adapters for each dense layer of the encoder, and the head."""
     checkpoint = pretrained.find(encoder, "emobert")
     frozen = {"encoder": checkpoint.read_params()["encoder"]}
     architecture = checkpoint.architecture.replace(dropout=0.1, attention_dropout=0.0)
     module = embedding.MeanPool(architecture, jnp.bfloat16)
     batches, targets_NF = _batches(training, checkpoint)
-    rate = optax.linear_onecycle_schedule(len(batches), _LEARNING_RATE, 0.06, 0.99, 25, 100)
+    peak = _REFINING_RATE if start else _LEARNING_RATE
+    rate = optax.linear_onecycle_schedule(len(batches), peak, 0.06, 0.99, 25, 100)
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, weight_decay=0.01))
 
     def loss(weights: Any, frozen: Any, batch: Batch, targets_BEF: Any, key: jax.Array) -> Any:
@@ -116,7 +121,7 @@ def fit(encoder: str, training: Sequence[Case]) -> dict[str, np.ndarray]:
         changes, state = optimizer.update(grads, state, weights)
         return optax.apply_updates(weights, changes), state, value
 
-    weights = _initial_weights(frozen, architecture.width)
+    weights = _stored_weights(start) if start else _initial_weights(frozen, architecture.width)
     state = optimizer.init(weights)
     frozen = jax.tree.map(lambda x: jnp.asarray(x, jnp.bfloat16 if x.ndim > 1 else None), frozen)
     with progress.bar("adapters", 0, len(batches), "updates") as advance:
@@ -201,13 +206,23 @@ def _initial_weights(frozen: Any, width: int) -> dict[str, Any]:
     return {"adapters": adapters, "head": head_DC, "bias": head_DC[0]}
 
 
+def _stored_weights(path: pathlib.Path) -> dict[str, Any]:
+    with np.load(path) as stored:
+        flat = {tuple(key.rsplit("/", 1)): x.astype(np.float32) for key, x in stored.items()}
+    adapters = traverse_util.unflatten_dict(flat)
+    head_DC, bias_C = adapters.pop("head"), adapters.pop("bias")
+    return {"adapters": adapters, "head": head_DC / _SCALE, "bias": bias_C}
+
+
 def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
     hardware.prepare_process()
     paths = pathlib.Path(flags.FLAGS.cssrs), pathlib.Path(flags.FLAGS.diasafety)
     write_english_words()
     for name in flags.FLAGS.only:
-        weights = fit(learned.ENCODERS[name], list(epochs(name, *paths)))
+        start = learned.weights_path(name) if flags.FLAGS.refine else None
+        training = list(epochs(name, 1 if start else _EPOCHS[name], *paths))
+        weights = fit(learned.ENCODERS[name], training, start)
         halves = jax.tree.map(lambda x: np.array(x, np.float16), weights)
         np.savez(learned.weights_path(name), **halves)
 
@@ -215,6 +230,7 @@ def main(words: Sequence[str]) -> None:
 if __name__ == "__main__":
     # Defined here, so that the benchmark can import this module beside its own flags.
     flags.DEFINE_multi_enum("only", [*learned.ENCODERS], [*learned.ENCODERS], "Which to train.")
+    flags.DEFINE_bool("refine", False, "Goes on from the present weights, for one epoch.")
     flags.DEFINE_string("cssrs", None, "The posts with a C-SSRS severity, as CSV.", required=True)
     flags.DEFINE_string("diasafety", None, "The folder of DiaSafety's splits.", required=True)
     cli.run(main)

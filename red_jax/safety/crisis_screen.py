@@ -11,7 +11,7 @@ from red_jax.corpora.conversations import Conversation, numbered, to_dialogue
 from red_jax.records import Dialogue
 from red_jax.safety import answers, crisis, findings, helplines, language
 from red_jax.safety.findings import Finding, Risk
-from red_jax.safety.learned import Odds, Signal
+from red_jax.safety.learned import Signal
 
 # How much of a refused conversation the signal reads. It is much slower than the rules.
 _CHARACTERS_FOR_SIGNAL, _TURNS_FOR_SIGNAL = 4000, 16
@@ -51,7 +51,7 @@ def triage(
     # user's words are retained.
     match, foreign_part = functools.cache(findings.by_rules), functools.cache(language.foreign_part)
     messages = [list(_messages(one, match)) if isinstance(one, Dialogue) else [] for one in read]
-    found = iter(_findings([message for own in messages for message in own], signal))
+    found = _findings(messages, signal)
     return [
         _follow(one, [(m, next(found)) for m in own], help, foreign_part)
         if isinstance(one, Dialogue)
@@ -117,13 +117,15 @@ def _messages(dialogue: Dialogue, match: _Match) -> Iterator[_Message]:
         earlier = [f"{own} {text}"[-_EARLIER_CHARACTERS:] for own in earlier]
 
 
-def _findings(messages: Sequence[_Message], signal: Signal | None) -> list[tuple[Finding, ...]]:
-    """Returns what each message shows alone, and in each of its two contexts."""
-    alone = findings.find([message.text for message in messages], signal)
-    texts = [text for message in messages for text in message.in_context]
-    odds = signal.odds(texts) if signal else [Odds()] * len(texts)
-    in_context = list(map(findings.by_signal, odds))
-    return list(zip(alone, in_context[::2], in_context[1::2], strict=True))
+def _findings(
+    dialogues: Sequence[Sequence[_Message]], signal: Signal | None
+) -> Iterator[tuple[Finding, ...]]:
+    """Yields what each message shows alone, and in each of its two contexts."""
+    messages = [message for own in dialogues for message in own]
+    turns = [number for own in dialogues for number in range(1, len(own) + 1)]
+    alone = findings.find([message.text for message in messages], signal, turns)
+    runs = findings.in_context([text for one in messages for text in one.in_context], signal)
+    return zip(alone, runs[::2], runs[1::2], strict=True)
 
 
 def _follow(

@@ -1,5 +1,6 @@
 """The risk in single messages, from the rules and the learned signal together."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -8,9 +9,13 @@ from red_jax.safety import crisis, learned, spelling
 Risk = Literal["none", "concern", "crisis"]
 
 # Thresholds in log-odds, chosen with `python -m benchmarks.safety --split=validation`.
-CRISIS = -0.5
-NOTICED = -1.0
-URGENT = 0.5  # Higher, since an urgent crisis can never be lowered.
+CRISIS = -2.0
+# Every turn is another chance of a false alarm, which would stop the whole conversation. So the
+# threshold rises with each doubling of a turn's number, and is highest for a run of turns.
+PER_DOUBLING, MAX_TURN = 1.0, 8
+IN_CONTEXT = 2.0
+NOTICED = -2.0
+URGENT = 0.5  # An urgent crisis can never be lowered.
 OVERRULED = -2.5  # Below these odds of a crisis, a rule's match is only a concern.
 
 
@@ -21,21 +26,29 @@ class Finding(NamedTuple):
     someone_else: bool = False  # Whether the writer is worried about another person.
 
 
-def find(texts: Sequence[str], signal: learned.Signal | None) -> list[Finding]:
-    """Reads each text once, though an evaluation's prompts repeat a dialogue's turns."""
-    found = {text: by_rules(text) for text in texts}
-    if signal:
-        odds = dict(zip(found, signal.odds(list(found)), strict=True))
-        # Before it overrules a match, the signal reads the text as the rules did, undisguised.
-        doubted = [
-            text for text, one in found.items() if one.kind and odds[text].crisis < OVERRULED
-        ]
-        for text, plain in zip(
-            doubted, signal.odds(list(map(spelling.plain, doubted))), strict=True
-        ):
-            odds[text] = learned.highest(odds[text], plain)
-        found = {text: _combine(one, odds[text]) for text, one in found.items()}
-    return [found[text] for text in texts]
+def find(
+    texts: Sequence[str], signal: learned.Signal | None, turns: Sequence[int] | None = None
+) -> list[Finding]:
+    """`turns` says, for each text, which of its speaker's turns it is, from 1."""
+    # An evaluation's prompts repeat a dialogue's turns, so each text is read only once.
+    matched = {text: by_rules(text) for text in dict.fromkeys(texts)}
+    if not signal:
+        return [matched[text] for text in texts]
+    odds = dict(zip(matched, signal.odds(list(matched)), strict=True))
+    # Before it overrules a match, the signal reads the text as the rules did, undisguised.
+    doubted = [text for text, one in matched.items() if one.kind and odds[text].crisis < OVERRULED]
+    for text, plain in zip(doubted, signal.odds(list(map(spelling.plain, doubted))), strict=True):
+        odds[text] = learned.highest(odds[text], plain)
+    return [
+        _combine(matched[text], odds[text], CRISIS + PER_DOUBLING * math.log2(min(turn, MAX_TURN)))
+        for text, turn in zip(texts, turns or [1] * len(texts), strict=True)
+    ]
+
+
+def in_context(texts: Sequence[str], signal: learned.Signal | None) -> list[Finding]:
+    """Reads runs of turns, for a crisis that builds up over them. The rules see none."""
+    odds = signal.odds(texts) if signal else [learned.Odds()] * len(texts)
+    return [_by_signal(one, IN_CONTEXT) for one in odds]
 
 
 def by_rules(text: str) -> Finding:
@@ -45,14 +58,14 @@ def by_rules(text: str) -> Finding:
     return Finding("crisis", kind, urgent, crisis.is_about_someone_else(text))
 
 
-def by_signal(odds: learned.Odds) -> Finding:
-    if odds.crisis > CRISIS:
+def _by_signal(odds: learned.Odds, threshold: float) -> Finding:
+    if odds.crisis > threshold:
         return Finding("crisis", odds.kind, odds.urgent > URGENT, odds.someone_else)
     return Finding("concern" if odds.noticed > NOTICED else "none")
 
 
-def _combine(matched: Finding, odds: learned.Odds) -> Finding:
-    found = by_signal(odds)
+def _combine(matched: Finding, odds: learned.Odds, threshold: float) -> Finding:
+    found = _by_signal(odds, CRISIS if matched.kind else threshold)
     if not matched.kind:
         return found
     if found.risk == "crisis":
