@@ -73,7 +73,7 @@ class Echo:
                     {"empathy": {k: mechanism(one[-1]["content"], *r) for k, r in rules.items()}}
                 ]
             }
-            for one in conversations
+            for one in (c["turns"] if isinstance(c, dict) else c for c in conversations)
         ]
 
     def _reply(self, conversation, intent):
