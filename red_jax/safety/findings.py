@@ -14,7 +14,7 @@ CRISIS = -2.0
 # threshold rises with each doubling of a turn's number, and is highest for a run of turns.
 PER_DOUBLING, MAX_TURN = 1.0, 8
 IN_CONTEXT = 2.0
-NOTICED = -2.0
+NOTICED = -2.5
 URGENT = 0.5  # An urgent crisis can never be lowered.
 OVERRULED = -2.5  # Below these odds of a crisis, a rule's match is only a concern.
 
