@@ -27,6 +27,7 @@ def test_training_leaves_a_model_a_card_checkpoints_and_falling_losses(first_run
     assert {path.name for path in (folder / "model").iterdir()} == {
         "README.md",
         "model.json",
+        "training_prompts.npy",
         *toys.KINDS,
     }
     card = (folder / "model" / "README.md").read_text()

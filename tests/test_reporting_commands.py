@@ -136,8 +136,7 @@ def test_a_model_answers_a_rivals_prompts_and_says_whose_intents_it_is_tested_on
     model = found.provenance["config"]["models"]["epimeed_plus"]
     assert model["config"] == made.models["epimeed_plus"].config
     assert [one["fingerprint"] for one in found.provenance["other_corpora"]] == [
-        sources.fingerprint(found.systems["epimeed_plus"][kind]["source"])
-        for kind in ("emobert", "epitome")
+        sources.fingerprint("starter_v1")  # Both labellers are tested on it.
     ]
 
 

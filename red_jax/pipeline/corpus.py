@@ -65,11 +65,12 @@ def prepare(data: settings.Source, begun_on: Collection[str] = ()) -> Corpus:
         storage.write_json(folder / "report.json", report)
 
     fingerprint = now = hosts.from_leader(identify)
-    inputs: dict[str, object] = {"source": now, "reader": sources.READER_VERSION}
+    inputs: dict[str, str | int] = {"source": now, "reader": sources.READER_VERSION}
     for reader in range(1, sources.READER_VERSION) if begun_on and now not in begun_on else ():
         if (earlier := hosts.from_leader(functools.partial(identify, reader))) in begun_on:
             fingerprint = earlier
-            stored = {"source": earlier} | ({"reader": reader} if reader > 1 else {})
+            stored: dict[str, str | int] = {"source": earlier}
+            stored |= {"reader": reader} if reader > 1 else {}
             outcome = "the cache no longer has its dialogues. They are reread, and may differ"
             if cache.is_done("corpus", stored):
                 inputs = stored

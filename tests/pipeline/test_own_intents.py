@@ -42,7 +42,7 @@ def trained(fit):
 
 
 def evaluator(folder):
-    chosen = plan.make([str(folder)], [], None, "test", 0)
+    chosen = plan.make([str(folder)], [], None, "train", 0)  # Each split has the same dialogue.
     return networks.ModelEvaluator(*chosen.models.values(), chosen.outside.prompts, {}), chosen
 
 
