@@ -380,10 +380,11 @@ def test_a_silent_server_times_out_and_a_retry_keeps_the_text(
     echo.may_answer.clear()
     send(page, "Hello.")
     page.clock.fast_forward(61_000)
-    expect(page.get_by_role("alert")).to_contain_text("took too long")
+    problem = page.locator(f"#{view}-problem")
+    expect(problem).to_contain_text("took too long")
     expect(page.locator(box)).to_have_value("Hello.")
     echo.may_answer.set()
-    page.get_by_role("button", name="Try again").click()
+    problem.get_by_role("button", name="Try again").click()
     expect(page.locator(result).first).to_contain_text("1 consoling: Hello.")
     expect(page.get_by_role("alert")).to_have_count(0)
 

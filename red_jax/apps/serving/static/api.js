@@ -12,13 +12,19 @@ export function useKey(key) {
   headers = { Authorization: `Bearer ${key.trim()}` };
 }
 
-/** Also brings up the key's form when one is needed, and clears old errors after a success. */
+/** Clears old errors after a success. */
 export async function ask(route, body) {
+  const answer = await askQuietly(route, body);
+  for (const node of failures) say(node);
+  failures.clear();
+  return answer;
+}
+
+/** For a request that the person did not make. It brings up the key's form if one is needed. */
+export async function askQuietly(route, body) {
   try {
     const answer = await call(`v1/${route}`, body, { headers });
     byId("unlock").hidden = true;
-    for (const node of failures) say(node);
-    failures.clear();
     return answer;
   } catch (error) {
     if (error.timedOut) error.message = "The server took too long. Your text is still here.";

@@ -1,6 +1,6 @@
 // The warning beside a post. It changes only when the post, as it now stands, has been screened.
 
-import { ask, showLastingFailure } from "./api.js";
+import { askQuietly, showLastingFailure } from "./api.js";
 import { putFirst, withLinks } from "./help.js";
 import { byId, dialable, say } from "./shared.js";
 
@@ -22,7 +22,7 @@ export function screenSoon() {
 async function screen() {
   const asked = post();
   if (!asked) return showRisk({ risk: "none" });
-  const answer = await ask("risk", { post: asked }).catch((error) => error);
+  const answer = await askQuietly("risk", { post: asked }).catch((error) => error);
   if (asked !== post()) return;
   showRisk(answer);
   if (answer.risk) return;
