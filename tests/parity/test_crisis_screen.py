@@ -23,7 +23,7 @@ def screen():
     return functools.partial(crisis_screen.triage, signal=signal)
 
 
-@pytest.mark.parametrize("case", map(json.loads, CONVERSATIONS), ids=range(len(CONVERSATIONS)))
+@pytest.mark.parametrize("case", [json.loads(line) for line in CONVERSATIONS])
 def test_each_conversation_gets_its_risk(screen, case):
     turns = []
     for turn in case["turns"]:
