@@ -117,3 +117,10 @@ def test_a_branch_does_not_carry_the_rest_of_its_tree(tmp_path):
     (path := tmp_path / "a.jsonl").write_text(json.dumps({"prompt": tree}))
     assert len(list(sources.read(str(path), origins=(origins := Origins())))) == 3000
     assert origins.take().turns[0][0].values == {"role": "prompter", "text": "a"}
+
+
+@pytest.mark.parametrize("item", ["{}", "[]"])
+def test_an_array_of_empty_records_is_refused_at_its_limit(tmp_path, item):
+    (path := tmp_path / "a.json").write_text(f"[{','.join([item] * 100_001)}]")
+    with pytest.raises(errors.UserError, match="Over 100,000 records are empty"):
+        list(sources.read(str(path)))

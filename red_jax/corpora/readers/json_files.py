@@ -14,6 +14,7 @@ from red_jax.system import text_files
 
 FENCE = re.compile(r"[ \t]*```\w*[ \t]*$", re.MULTILINE)  # Around JSON copied from a chat.
 _WRAPPERS = ("data", "rows", "records", "items", "examples", "samples", "results", "pairs")
+_MAX_EMPTY = 100_000  # A small compressed file can hold hundreds of millions.
 _OWN_FIELDS = ("red_jax_format", "subreddit")
 
 
@@ -46,7 +47,10 @@ def _records(file: source_file.SourceFile) -> Generator[Record, None, None]:
     """Yields each record, also from within a wrapper such as `{"train": [...], "test": [...]}`."""
     found = values(file)
     first = list(itertools.islice(found, 2))
+    empty = 0
     for place, value in itertools.chain(first, found):
+        if (empty := empty + (not value)) > _MAX_EMPTY:
+            raise file.error(place, f"Over {_MAX_EMPTY:,} records are empty, which is the limit.")
         is_document = len(first) == 1 and isinstance(value, dict)
         if not (wrapped := _wrapped(value) if is_document else {}):
             keyed = _keyed(value, file.columns) if is_document else []
