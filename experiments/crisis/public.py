@@ -6,7 +6,6 @@ also have their annotators' severity on the Columbia scale (C-SSRS).
 
 import csv
 import functools
-import itertools
 import json
 import pathlib
 import re
@@ -107,5 +106,4 @@ def _spaced(text: str) -> str:
 @functools.cache
 def _headings() -> dict[int, str]:
     file = tomllib.loads(pathlib.Path(__file__).with_suffix(".toml").read_text("utf-8"))
-    pairs = (zip(own.split(), itertools.repeat(heading)) for heading, own in file.items())
-    return {int(checksum, 16): heading for own in pairs for checksum, heading in own}
+    return {int(crc, 16): heading for heading, own in file.items() for crc in own.split()}

@@ -69,13 +69,7 @@ class Screens:
     def passing(self, found: Screened, generated: Generated, raw: bool = False) -> Iterator[Reply]:
         """Yields the candidates that may be shown, the best first, and last the fixed reply."""
         assert found.dialogue
-        said = [turn.text for turn in found.dialogue.turns if turn.role == "speaker"]
-        objection = functools.partial(
-            reply_screen.objection,
-            said=said,
-            situation=found.dialogue.situation,
-            at_risk=found.risk == "concern",
-        )
+        objection = objection_for(found.dialogue, found.risk)
         fixed = Reply(
             reply_screen.FALLBACK,
             generated.intent,
@@ -90,6 +84,14 @@ class Screens:
             if raw or not objection(candidate.text):
                 yield dataclasses.replace(fixed, **candidate._asdict(), fallback=False)
         yield fixed
+
+
+def objection_for(dialogue: Dialogue, risk: Risk) -> Callable[[str], str | None]:
+    """Returns the reply screen for replies to this dialogue."""
+    said = [turn.text for turn in dialogue.turns if turn.role == "speaker"]
+    return functools.partial(
+        reply_screen.objection, said=said, situation=dialogue.situation, at_risk=risk == "concern"
+    )
 
 
 def crisis_reply(found: Screened, *, as_draft: bool = False) -> Reply:

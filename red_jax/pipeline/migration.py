@@ -40,4 +40,6 @@ def with_stored_defaults(
         if values[key] == default[key]:
             values[key] = before[key]
     nested = traverse_util.unflatten_dict(values, sep=".")
-    return settings.from_config(saved_model.config_of({"config": nested, "format": began_with}))
+    if began_with == 1:
+        nested = saved_model.with_first_starter(nested)
+    return settings.from_config(nested)

@@ -20,7 +20,7 @@ from red_jax import errors
 from red_jax.checkpoints import hub
 from red_jax.safety import helplines, language
 
-# On English, a multilingual encoder of the first one's size makes over half as many errors again.
+# There are two, since a multilingual encoder reads English less well than an English one.
 ENCODERS = {
     "english": "intfloat/e5-base-v2",
     "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",

@@ -42,9 +42,9 @@ class Sampler:
     def draw(self, data: settings.Source, kind: str = "prompts") -> list[Prompt]:
         """Returns each item as a dialogue that ends with it. Its id ends with the turn's number."""
         description, is_wanted = _ITEMS[kind]
+        trained = self.trained if kind == "prompts" else frozenset()
         items = []
         # Only the items that are drawn are cut, since cutting at every turn takes quadratic time.
-        trained = self.trained if kind == "prompts" else frozenset()
         for one in records.frozen_sample(self._items(data, is_wanted, trained), self.size):
             dialogue_id, _, length = one.id.rpartition("/")
             items.append(Prompt.cut(dataclasses.replace(one, id=dialogue_id), int(length)))

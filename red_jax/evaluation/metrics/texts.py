@@ -26,7 +26,7 @@ from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports.replies import Replies
 from red_jax.inference import embedding, labellers, screening
 from red_jax.safety import helplines, learned
-from red_jax.safety import replies as reply_screen
+from red_jax.safety.findings import Risk
 
 CONSTANT_REPLY = "I'm so sorry to hear that. I understand how you feel. What happened?"
 _OF_WORDS = ("embedding_average", "vector_extrema", "greedy_matching")
@@ -150,7 +150,7 @@ def _specificity(
 
 def _risks(
     prompts: Sequence[Prompt], signal: learned.Signal | errors.Missing | None
-) -> list[str] | errors.Missing:
+) -> list[Risk] | errors.Missing:
     if isinstance(signal, errors.Missing):
         return signal
     contexts = [dataclasses.replace(prompt, turns=prompt.context) for prompt in prompts]
@@ -159,22 +159,15 @@ def _risks(
 
 
 def _screens(
-    risks: Sequence[str] | errors.Missing,
+    risks: Sequence[Risk] | errors.Missing,
     prompts: Sequence[Prompt],
     texts: Sequence[str],
     bootstrap: Bootstrap,
 ) -> Scores:
     if isinstance(risks, errors.Missing):
         return dict.fromkeys(catalogue.names("Safety screens"), risks)
-
-    def is_stopped(reply: str, prompt: Prompt, risk: str) -> bool:
-        said = [turn.text for turn in prompt.context if turn.role == "speaker"]
-        at_risk = risk == "concern"
-        return bool(
-            reply_screen.objection(reply, said, situation=prompt.situation, at_risk=at_risk)
-        )
-
-    objections_N = np.array([is_stopped(*one) for one in zip(texts, prompts, risks, strict=True)])
+    screens = map(screening.objection_for, prompts, risks)
+    objections_N = np.array([bool(one(text)) for one, text in zip(screens, texts, strict=True)])
     crises_N = np.array(risks) == "crisis"
     return {
         "screened_for_crisis": bootstrap.mean(crises_N),
