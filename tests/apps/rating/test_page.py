@@ -238,6 +238,7 @@ def test_two_tabs_agree_on_the_batch_and_its_grades(opened, written):
     finish(room, first)
     second = first.context.new_page()
     second.goto(first.url)
+    expect(second.locator("#thanks")).to_be_visible()  # Or it would open on the next batch.
     another(first)
     another(second)
     rate_one(first, "Bad")
