@@ -35,7 +35,9 @@ lint: install
 	$(BIN)/lint-imports
 	shellcheck launch/*.sh .ci/run
 
+# Only TRL's copies of chat templates are read, so none of its dependencies is needed.
 parity: install $(VENV)/.has-parity
+	$(BIN)/python -m pip install --quiet --no-deps --constraint constraints.txt trl
 	$(BIN)/python -m pytest -m parity tests/parity $(ARGS)
 
 bench: install $(VENV)/.has-bench

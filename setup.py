@@ -100,7 +100,7 @@ setup(
             "rouge-score>=0.1.2,<1",
             "ruff",
         ],
-        "parity": ["torch>=2.6"],
+        "parity": ["torch>=2.6", "peft>=0.18,<1"],
         "bench": ["torch>=2.6", "ctranslate2>=4.9,<5", "peft>=0.18,<1"],
         "cuda": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],

@@ -1,8 +1,9 @@
 """The pretrained decoder, SmolLM2-135M: LoRA training against PEFT, and sampling replies."""
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from red_jax.config import settings
 from red_jax.features.examples import Example
 from red_jax.inference.generation import TextGenerator
 from red_jax.inference.network import Network
+from red_jax.models.architecture import DecoderConfig
 from red_jax.pipeline.plans import Plan
 from red_jax.runtime.hardware import Hardware
 
@@ -27,15 +29,11 @@ _DECODING = settings.Decoding(
 def train(hardware: Hardware) -> timing.Benchmark:
     plan, examples = workload.decoder()
     batches = training.grouped_by_length(examples, _BATCH, _UPDATES)
-    adapters = peft.LoraConfig(
-        r=plan.part.spec.architecture.lora_rank,
-        lora_alpha=plan.part.spec.architecture.lora_rank,
-        target_modules="all-linear",
-    )
+    rank = cast(DecoderConfig, plan.part.spec.architecture).lora_rank
+    adapters = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear")
 
     def inputs(contexts: list[list[int]], responses: list[list[int]]) -> dict[str, Any]:
-        prompts = [[*context, plan.part.tokenizer.start] for context in contexts]
-        pairs = list(zip(prompts, responses, strict=True))
+        pairs = list(zip(contexts, responses, strict=True))
         return {
             "input_ids": pytorch.padded([prompt + response for prompt, response in pairs]),
             "labels": pytorch.padded([[-100] * len(p) + response for p, response in pairs], -100),
@@ -50,11 +48,11 @@ def sample(hardware: Hardware, with_ctranslate2: bool) -> timing.Benchmark:
     plan, examples = workload.decoder()
     assert plan.start is not None
     entry = examples.entries[np.argmax(examples.entries["context_length"] >= _PROMPT)]
-    context = examples.tokens[entry["start"] :][: entry["context_length"]][1 - _PROMPT :]
-    ids = [*context["id"].tolist(), plan.part.tokenizer.start]
+    context = examples.tokens[entry["start"] :][: entry["context_length"]][-_PROMPT:]
+    ids = context["id"].tolist()
     params = plan.start.read_params()
     part = plan.part.with_architecture(lora_rank=0)
-    ours = TextGenerator(Network(part, hardware.replicate(params), hardware))
+    ours = TextGenerator(Network.place(part, params, hardware))
     baseline = functools.partial(_transformers, plan, ids)
     runs: dict[str, Callable[[], object]] = {
         timing.OURS: lambda: ours.generate([Example(context)], _DECODING),
@@ -64,7 +62,7 @@ def sample(hardware: Hardware, with_ctranslate2: bool) -> timing.Benchmark:
         name = plan.start.name
         tokens = transformers.AutoTokenizer.from_pretrained(name).convert_ids_to_tokens(ids)
         runs |= ctranslate.baselines(name, functools.partial(_ctranslate2, tokens))
-    weights = sum(array.size for array in jax.tree.leaves(params))
+    weights = sum(math.prod(array.shape) for array in jax.tree.leaves(params))
     flops = 2 * weights * (_PROMPT + _REPLIES * _TOKENS)
     read = _TOKENS * weights * np.dtype(hardware.dtype).itemsize
     return timing.Benchmark("decoder_sample", "prompts", 1, flops, runs, read)

@@ -47,7 +47,7 @@ def benchmark(hardware: Hardware) -> timing.Benchmark:
         timing.OURS: lambda: ours(posts, responses),
         **pytorch.eager_and_compiled("pytorch", baseline),
     }
-    flops = tokens * timing.encoder_flops(plan.part.spec.architecture)
+    flops = tokens * timing.encoder_flops(plan.part.sizes)
     return timing.Benchmark("label", "pairs", len(pairs), flops, implementations)
 
 

@@ -32,7 +32,7 @@ def benchmarks(hardware: Hardware, with_ctranslate2: bool) -> Iterator[timing.Be
     plan, examples = workload.epimeed()
     entries = examples.entries[np.random.default_rng(0).permutation(examples.size)[:_PROMPTS]]
     contexts = [examples.tokens[entry["start"] :][: entry["context_length"]] for entry in entries]
-    sizes = plan.part.spec.architecture
+    sizes = plan.part.sizes
     model = pytorch.bart(sizes)
     tokenizer = transformers.AutoTokenizer.from_pretrained(settings.Vocabulary().name)
     with tempfile.TemporaryDirectory() as name:

@@ -28,7 +28,7 @@ def benchmark(hardware: Hardware) -> timing.Benchmark:
 
     plan, examples = workload.epimeed()
     batches = grouped_by_length(examples, _BATCH, _UPDATES)
-    model = pytorch.bart(plan.part.spec.architecture)
+    model = pytorch.bart(plan.part.sizes)
     return compare("train", plan, examples, batches, model, inputs, hardware)
 
 

@@ -7,7 +7,7 @@ import jax
 from red_jax import defaults, recipes
 from red_jax.config import config_flags, settings
 from red_jax.features.examples import Examples
-from red_jax.pipeline import corpus, fitting, labelling, plans
+from red_jax.pipeline import corpus, fitting, labelling, lengths, plans
 from red_jax.runtime.hardware import Hardware
 from red_jax.training import loader, step
 
@@ -31,8 +31,9 @@ def decoder() -> tuple[plans.Plan, Examples]:
 def _generator(path: str, overrides: list[str]) -> tuple[plans.Plan, Examples]:
     """Returns a generator and its training examples. Every level is 0, which costs the same."""
     config = config_flags.load(*config_flags.locate(path), overrides)
-    assert isinstance(config, settings.GeneratorRun)
     prepared = corpus.prepare(defaults.source(SOURCE))
+    config = lengths.complete(config, prepared)
+    assert isinstance(config, settings.GeneratorRun)
     plan = plans.generator(config, prepared)
     dialogues = labelling.Dialogues(prepared.fingerprint, prepared.dialogues)
     return plan, fitting.tokenise(plan.part, dialogues)[0]
@@ -50,9 +51,14 @@ def trainer(
     plan: plans.Plan, corpus: Examples, sample: Examples, batch: int, hardware: Hardware
 ) -> Callable[[], None]:
     """Returns a function that trains on each example of the sample once."""
-    task = plan.task(hardware)
     schedule = recipes.complete(plan.train.replace(batch_size=batch), plan.recipe, corpus.size)
-    state = hardware.replicate(step.initial_state(task, schedule, task.module.initial_params(0)))
+    longest = (corpus.entries["context_length"] + corpus.entries["response_length"]).max()
+    schedule, hardware, _ = plan.fit(schedule, hardware, settings.Mesh(), int(longest))
+    task = plan.task(hardware)
+    params = task.module.initial_params(0)
+    if plan.start and plan.part.is_decoder:
+        params |= plan.start.read_params()
+    state = step.sharded_initial_state(task, schedule, hardware, params)
     train_step = step.make_step(task, schedule, hardware)
     source = loader.BatchLoader(task, sample, schedule, hardware)
     # The shapes that the whole corpus needs, since the sample lacks its longest examples.

@@ -15,6 +15,7 @@ def get_config(size: str = "auto") -> ConfigDict:
         config.data.update(
             source="empathetic_dialogues_official", context_length=256, pass_length=384
         )
+        config.data.response_length = 100
         config.model.update(init_from="HuggingFaceTB/SmolLM2-135M-Instruct", lora_rank=16)
         # A third of an epoch, which two CPU cores can afford.
         config.train.update(batch_size=16, learning_rate=1e-3, max_steps=400, schedule_steps=400)

@@ -12,9 +12,9 @@ def get_config(size: str = "auto") -> ConfigDict:
     config.loss.token_weights = "rationale"
     config.loss.floor = 1.0
     config.decoding.update(rerank=True, method="sample", candidates=8, temperature=0.6)
-    config.decoding.update(relevance=2.0, max_length=32)
+    config.decoding.relevance = 2.0
     if config.size != "tiny":  # Which downloads nothing.
         parameters = "360M" if config.size == "paper" else "135M"
         config.model.update(init_from=f"HuggingFaceTB/SmolLM2-{parameters}-Instruct", lora_rank=16)
-        config.data.update(source="starter_short", context_length=576)
+        config.data.source = "starter_short"
     return config

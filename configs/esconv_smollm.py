@@ -14,6 +14,7 @@ def get_config(size: str = "auto") -> ConfigDict:
     )
     if config.size != "tiny":  # Which downloads nothing.
         config.data.update(source="esconv", situation=True, context_length=384, pass_length=512)
+        config.data.response_length = 100
         config.model.update(init_from="HuggingFaceTB/SmolLM2-135M-Instruct", lora_rank=16)
         config.train.update(batch_size=8, learning_rate=1e-3, epochs=1)
         config.train.update(validate_every=100, validation_examples=96, checkpoint_every=20)

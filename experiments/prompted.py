@@ -5,15 +5,12 @@ python -m experiments.prompted --source=esconv --output=prompted.jsonl
 The same command resumes it.
 """
 
-import dataclasses
 import pathlib
 from collections.abc import Sequence
 
-import jax
-import numpy as np
 from absl import flags
 
-from red_jax import cli, defaults, errors, features, records
+from red_jax import cli, defaults, features, records
 from red_jax.checkpoints import parts, pretrained
 from red_jax.config import settings
 from red_jax.evaluation.metrics import resuming, sample
@@ -25,12 +22,13 @@ from red_jax.runtime import hardware
 from red_jax.system import storage
 
 SYSTEM = "SmolLM2 with a prompt"
-_INSTRUCTION = (
-    "system\nYou are a caring listener who supports a person in distress. Answer their last "
-    "message with empathy, in one or two sentences."
-)
 _LIMITS = features.Features(
-    context_length=384, response_length=48, keep_both_ends=True, situation=True
+    context_length=416,
+    response_length=48,
+    keep_both_ends=True,
+    situation=True,
+    system_prompt="You are a caring listener who supports a person in distress. Answer their last "
+    "message with empathy, in one or two sentences.",
 )
 _DECODING = settings.Decoding(method="sample", temperature=0.6)
 _CHUNK = 64  # A whole batch on an accelerator.
@@ -39,15 +37,10 @@ _CHUNK = 64  # A whole batch on an accelerator.
 def answer(checkpoint: pretrained.Checkpoint, items: Sequence[records.Dialogue]) -> list[str]:
     """Answers each item without its last turn, which is the reference."""
     spec = parts.Spec(kind="generator", architecture=checkpoint.architecture, features=_LIMITS)
-    part, machine = parts.Part(spec, checkpoint.tokenizer), hardware.detect()
-    prompts = [prompt(part, item) for item in items]
-    longest = _LIMITS.context_length + len(part.tokenizer.encode([_INSTRUCTION])[0].ids) + 3
-    wider = spec.replace(features=_LIMITS.replace(context_length=longest))
-    params = pretrained.overlay(
-        part.module().param_shapes(), checkpoint.read_params(), checkpoint.name
-    )
-    params = jax.device_put(params, machine.sharding())
-    generator = TextGenerator(Network(dataclasses.replace(part, spec=wider), params, machine))
+    part = parts.Part(spec, checkpoint.tokenizer)
+    contexts = part.featuriser().contexts([records.up_to_speaker(item) for item in items])
+    prompts = [examples.Example(context.tokens) for context in contexts]
+    generator = TextGenerator(Network.place(part, checkpoint.read_params(), hardware.detect()))
 
     def write(chunk: list[examples.Example]) -> list[str]:
         return [own[0].text if own else "" for own in generator.generate(chunk, _DECODING)]
@@ -55,21 +48,6 @@ def answer(checkpoint: pretrained.Checkpoint, items: Sequence[records.Dialogue])
     keyed = [(storage.fingerprint(one.context["id"].tolist()), one) for one in prompts]
     how = checkpoint.fingerprint, _DECODING.model_dump(), _LIMITS.model_dump()
     return resuming.each("prompted replies", how, keyed, write, _CHUNK)
-
-
-def prompt(part: parts.Part, item: records.Dialogue) -> examples.Example:
-    """Puts the instruction before our featuriser's context, in the ChatML format of SmolLM2."""
-    tokenizer = part.tokenizer
-    if (begin := tokenizer.pieces().get("<|im_start|>")) is None:
-        raise errors.UserError("--checkpoint must be a chat model whose format is ChatML.")
-    (context,) = part.featuriser().contexts([records.up_to_speaker(item)])
-    said = context.tokens["id"].tolist()
-    ids = [begin, *tokenizer.encode([_INSTRUCTION])[0].ids, tokenizer.end, tokenizer.start]
-    ids += said[said.index(begin) :]
-    # The decoder's start token is the newline after "assistant".
-    tokens = np.zeros(len(ids) - (ids[-1] == tokenizer.start), examples.TOKEN)
-    tokens["id"] = ids[: len(tokens)]
-    return examples.Example(tokens)
 
 
 def main(words: Sequence[str]) -> None:

@@ -35,6 +35,8 @@ def generator(size: str = "auto") -> ConfigDict:
     """A plain encoder-decoder, with every switch off, and the stages before it."""
     config = _dialogue_model("generator", size)
     config.decoding.rerank = config.size == "cpu"
+    if config.size == "paper":  # Its labellers start from RoBERTa, whose cosines are all near 1.
+        config.decoding.encoder = _MINILM
     return config
 
 
@@ -60,7 +62,7 @@ def _dialogue_model(task: str, size: str) -> ConfigDict:
     config = _blank(task, size)
     # On a small corpus, most rows of an untied output layer would hardly be trained.
     config.model.tied_output = config.size != "paper"
-    config.data.keep_both_ends = True
+    config.data.update(keep_both_ends=True, context_length=None, response_length=None)
     config.emobert.data.split_by = config.epitome.data.split_by = config.data.split_by
     if config.size == "tiny":
         _shrink(config)

@@ -11,7 +11,7 @@ import optax
 from red_jax.config import settings
 from red_jax.features import packing
 from red_jax.models.base import Output
-from red_jax.models.inputs import Batch, Tokens
+from red_jax.models.inputs import CONTROL, Batch, Tokens
 from red_jax.runtime import kernels
 
 Gradients = tuple[jax.Array, Output]
@@ -34,6 +34,7 @@ def token_weights(
         weights_BT = loss.floor + (levels_BT if loss.sum_levels else levels_BT > 0)
         weighted_BE = batch.slots.has_rationale.any(axis=-1) | (loss.floor > 0)
     weights_BT = jnp.where(response.id == end, loss.end_weight, weights_BT)
+    weights_BT = jnp.where(response.segment == CONTROL, 1, weights_BT)
     if reweigh:
         counted_BT = jnp.any(weighted_BE[..., None] & members_BET, axis=1)
         weights_BT = jnp.where(response.is_target(), reweigh(weights_BT * counted_BT, response), 0)
@@ -122,7 +123,7 @@ def _sum_weighted_chunks(
         rows_C = _part(rows_N, start, length)
         x_CD, targets_C, weights_C = (_take(a, rows_C) for a in (x_ND, targets_N, weights_N))
         total, dx_CD, doutput = _softmax_gradients(x_CD, output, targets_C, weights_C)
-        return total, jnp.zeros(x_ND.shape).at[rows_C].set(dx_CD, mode="drop"), *doutput
+        return total, jnp.zeros(x_ND.shape).at[rows_C].set(dx_CD, mode="drop"), *doutput[:2]
 
     # Whole chunks, after a last one that is compiled in several lengths so that little is padding.
     chunk = min(chunk, size)
@@ -155,7 +156,7 @@ def _sum_chunks(
     zeros = jnp.float32(0), optax.tree.zeros_like(output, jnp.float32)
     chunks = tuple(_in_chunks(array, chunk) for array in (x_ND, targets_N, weights_N))
     (total, doutput), dx = jax.lax.scan(add, zeros, chunks)
-    return total, dx.reshape(-1, x_ND.shape[1])[:size], *doutput
+    return total, dx.reshape(-1, x_ND.shape[1])[:size], *doutput[:2]
 
 
 def _weighted_nll_backward(

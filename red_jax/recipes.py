@@ -8,7 +8,7 @@ from red_jax.corpora import starter
 
 
 class Recipe(NamedTuple):
-    batch_size: int
+    batch_size: int  # For this and `epochs`, 0 goes by the size of the corpus.
     learning_rate: float
     epochs: int
     min_steps: int = 0  # A small corpus gets more epochs, until there are this many updates.
@@ -67,6 +67,13 @@ _RECIPES |= {
         learning_rate=2.5e-3, epochs=4, warmup=0.06, final_rate=0.02, dropout=0.0
     ),
 }
+# On "starter", the `paper` size need not finish within minutes on a CPU.
+_WITH_AN_ACCELERATOR: dict[str, dict[str, Any]] = {
+    "emobert": {"epochs": 3},
+    "epitome": {},
+    "predictor": {"step_limit": 400, "learning_rate": 1e-3},
+    "generator": {"step_limit": 1770, "epochs": 4},
+}
 _MAX_STEPS_BETWEEN_VALIDATIONS = 500
 
 
@@ -95,6 +102,8 @@ def choose(task: str, size: str, source: str) -> Recipe:
         return _RECIPES[task, size]
     corpus = source if source == starter.V1 else "starter"
     recipe = _RECIPES[task, "tiny" if size == "tiny" else corpus]
+    if size == "paper" and corpus == "starter":
+        recipe = recipe._replace(**_WITH_AN_ACCELERATOR[task])
     if task == "generator":
         # On so little text, validation loss is lowest before replies are fluent.
         return recipe._replace(keep="last")
@@ -103,24 +112,31 @@ def choose(task: str, size: str, source: str) -> Recipe:
     return recipe
 
 
-def for_pretrained_decoder(recipe: Recipe, lora_rank: int) -> Recipe:
-    """Adapts a generator's recipe to fine-tuning a decoder-only model."""
-    if recipe.step_limit:
-        # A part of the starter corpus, which keeps `make chat` within 25 minutes.
-        recipe = recipe._replace(batch_size=12, step_limit=64, validation_examples=24)
-    return recipe._replace(
-        learning_rate=1.5e-3 if lora_rank else 5e-5,
-        epochs=min(recipe.epochs, 3),
-        min_steps=0,
+def for_pretrained_decoder(recipe: Recipe, width: int, lora_rank: int) -> Recipe:
+    """Returns the recipe for fine-tuning a decoder, in place of a generator's for that source."""
+    own = Recipe(
+        batch_size=0,
+        # The best rate falls in proportion to the width (Yang et al. 2021). These suit 576.
+        learning_rate=float(f"{(1.5e-3 if lora_rank else 5e-5) * min(1, 576 / width):.2g}"),
+        epochs=0,
         warmup=0.05,
-        final_rate=0.1,
-        swap_words=0.0,
+        keep=recipe.keep,
+        validation_examples=200,
+        checkpoint_every=50,
         dropout=0.0,
     )
+    if recipe.step_limit:  # A part of the starter corpus, which keeps `make chat` short.
+        return own._replace(batch_size=12, step_limit=64, validation_examples=24)
+    return own
 
 
 def complete(train: settings.Train, recipe: Recipe, examples: int) -> Schedule:
     """Fills what `train` leaves unset, for a corpus of so many training examples."""
+    # So 400 examples get 3 epochs in batches of 8, and 80,000 get one in batches of 128.
+    recipe = recipe._replace(
+        batch_size=recipe.batch_size or min(max(2 ** round(math.log2(examples) / 2 - 1), 4), 128),
+        epochs=recipe.epochs or (3 if examples < 5000 else 2 if examples < 20_000 else 1),
+    )
     values = recipe._asdict() | train.model_dump(exclude_none=True)
     del values["min_steps"], values["dropout"], values["step_limit"]
     epoch = examples / values["batch_size"]

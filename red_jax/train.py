@@ -21,6 +21,9 @@ _CONFIG = flags.DEFINE_string(
 )
 _WORKDIR = flags.DEFINE_string("workdir", None, "A folder or a gs:// path. By default, runs/NAME.")
 _PROFILE = flags.DEFINE_bool("profile", False, "Write a profiler trace to WORKDIR/tensorboard.")
+_DRY_RUN = flags.DEFINE_bool(
+    "dry_run", False, "Print the recipe, the share of text that is cut and the memory, and stop."
+)
 flags.adopt_module_key_flags(host_flags)
 
 
@@ -35,7 +38,7 @@ def main(words: Sequence[str]) -> None:
     folder = folders.at(_WORKDIR.value or f"runs/{name}")
     with host_flags.joined():
         # JAX takes seconds to import, so the flags are checked first.
-        from red_jax.pipeline import retraining, stages, workdir
+        from red_jax.pipeline import plans, retraining, stages, workdir
         from red_jax.runtime import hardware, hosts
 
         hardware.prepare_process()
@@ -43,7 +46,13 @@ def main(words: Sequence[str]) -> None:
             config = retraining.load(_CONFIG.value, words)
         else:
             config = config_flags.load(path, size or workdir.stored_size(folder), words)
-        config = workdir.with_stored_defaults(folder, config, dict(config_flags.overrides(words)))
+        flagged = dict(config_flags.overrides(words))
+        if not again and not workdir.stored_size(folder):  # Earlier releases took such keys.
+            plans.refuse_idle_keys(config, flagged)
+        config = workdir.with_stored_defaults(folder, config, flagged)
+        if _DRY_RUN.value:
+            print(stages.dry_run(config, folder))
+            return
         model = stages.run(config, folder, profile=_PROFILE.value)
     command = (
         "generate --text='I feel alone.'" if config.task == "generator" else "label --input=FILE"

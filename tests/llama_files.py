@@ -38,7 +38,7 @@ _LAYER = {
 }
 
 
-def write(folder, template=CHATML, without=(), extra=None, logit_scale=1):
+def write(folder, template=CHATML, without=(), extra=None, logit_scale=1, added=()):
     """LoRA leaves the output layer frozen, so only a larger `logit_scale` lets it become sure."""
     folder.mkdir(exist_ok=True)
     shapes = {f"layers.{n}.{name}": shape for n in range(2) for name, shape in _LAYER.items()}
@@ -63,6 +63,7 @@ def write(folder, template=CHATML, without=(), extra=None, logit_scale=1):
         show_progress=False,
     )
     backend.train_from_iterator(toys.texts() + ["user\nassistant\n"] * 3000, trainer)
+    backend.add_tokens(list(added))  # They are not flagged as special.
     backend.save(str(folder / "tokenizer.json"))
     about = {"bos_token": "<s>", "eos_token": "<|im_end|>", "chat_template": template}
     about["tokenizer_class"] = "PreTrainedTokenizerFast"

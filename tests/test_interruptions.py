@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from red_jax.checkpoints import parts
-from red_jax.runtime import hardware
 from tests import toys
 
 pytestmark = pytest.mark.system
@@ -26,7 +25,7 @@ EMOBERT = [
 
 def outcome(folder):
     part = folder / "model" / "emobert"
-    weights = parts.read_params(part, parts.read(part), hardware.detect().sharding())
+    weights = parts.read_params(part, parts.read(part))
     lines = toys.json_lines((folder / "metrics.jsonl").read_text())
     return toys.on_host(weights), [(line["step"], line["loss"]) for line in lines]
 

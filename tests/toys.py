@@ -12,8 +12,8 @@ from red_jax import recipes
 from red_jax.config import settings
 from red_jax.corpora import sources
 from red_jax.features import examples, packing, tokenization
-from red_jax.models import classifiers, epitome, generator, llama
-from red_jax.models.architecture import Architecture, Llama
+from red_jax.models import classifiers, decoder, epitome, generator
+from red_jax.models.architecture import Architecture, DecoderConfig, LayerKind, Rope
 from red_jax.runtime import hardware
 from red_jax.tasks import classification, empathy, generation
 
@@ -48,10 +48,12 @@ def task(kind, dtype=np.float32, loss=None, **changes):
 
 
 def decoder_task(dtype=np.float32, **changes):
-    shape = Llama(kv_heads=2, head_width=6, rope_factor=4.0, rope_band=(0.01, 0.5))
-    sizes = architecture(**{"layers": 0, "decoder_layers": 2, "heads": 4, "llama": shape} | changes)
+    layers = LayerKind(rope=Rope(factor=4.0, band=(0.01, 0.5))), LayerKind(rope=None, window=9)
+    shape = {"vocabulary": VOCABULARY, "positions": 24, "width": 20, "heads": 4, "hidden": 32}
+    sizes = DecoderConfig(**shape, layers=layers, kv_heads=2, head_width=6, query_scale=0.4)
+    sizes = sizes.replace(**changes)
     loss = settings.ResponseLoss(token_weights="rationale", floor=1)
-    return generation.GeneratorTask(llama.Decoder(sizes, dtype), loss, chunk=16)
+    return generation.GeneratorTask(decoder.Decoder(sizes, dtype), loss, chunk=16)
 
 
 def params(task, spread=0.3):
@@ -60,7 +62,7 @@ def params(task, spread=0.3):
 
     def draw(path, shape):
         noise = rng.normal(0, spread, shape.shape).astype(np.float32)
-        return noise + (path[-1].key == "scale")
+        return noise + path[-1].key.endswith(("scale", "norm"))
 
     return jax.tree.map_with_path(draw, task.module.param_shapes())
 

@@ -17,7 +17,7 @@ def warm_start(source: pretrained.Checkpoint, part: parts.Part, params: Params) 
     """
     token = params["encoder"]["embeddings"]["token"]
     token["embedding"] = transfer(source, part, token["embedding"])
-    sizes = part.spec.architecture
+    sizes = part.sizes
     for number in range(sizes.decoder_layers):
         for name in ("value", "out"):
             dense = params[f"decoder_{number}"]["cross_attention"][name]

@@ -5,29 +5,75 @@ import logging
 import pathlib
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import huggingface_hub
+import safetensors
 
 from red_jax import errors
-from red_jax.features import tokenization
-from red_jax.system import folders, hub_files
+from red_jax.features import chat_tokenizer, tokenization
+from red_jax.system import folders, hub_files, storage
 
 _LOG = logging.getLogger(__name__)
 _MODEL_NAME = re.compile(r"(hf://)?((\w[\w.-]*)/\w[\w.-]*)(?:@([\w./-]+))?")
-_TOKENIZER_FILES = ["config.json", "tokenizer*.json", "vocab.*", "merges.txt", "chat_template.*"]
-_WEIGHT_FILES = ["model.safetensors", "model-*.safetensors"]
+WEIGHTS = "model.safetensors"
+INDEX = f"{WEIGHTS}.index.json"
+_SMALL_FILES = (*chat_tokenizer.FILES, INDEX, "vocab.*", "merges.txt", "adapter_config.json")
+_HINT = (
+    "A gated or private model needs HF_TOKEN, from an account that has accepted its terms. The "
+    "size `tiny` needs no download."
+)
 _download_once = functools.cache(hub_files.download)
 
 
 def fetch(name: str, *, weights: bool) -> pathlib.Path:
-    """Returns the folder of a checkpoint, after downloading what is needed and missing."""
-    folder = folders.local(name)
-    if folder.is_dir():
+    """Returns the folder of a checkpoint, after downloading what is needed and missing.
+
+    One on the hub is `NAME` or `NAME@REVISION`, and its folder is named by its commit.
+    """
+    folder = folders.local(name) if not name.startswith("hf://") else None
+    if folder and folder.is_dir():
         return folder
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
+    if not (named := re.fullmatch(r"(?:hf://)?(\w[\w.-]*(?:/[\w.-]+)?)(?:@([\w./-]+))?", name)):
         raise errors.UserError(f"There is no folder {name}.")
-    patterns = tuple(_TOKENIZER_FILES + _WEIGHT_FILES * weights)
-    return _download_once(name, patterns, "The size `tiny` needs no download.")
+    folder = _download_once(named[1], _SMALL_FILES, _HINT, named[2])
+    if weights:
+        _download_once(named[1], (WEIGHTS, *_shards(folder)), _HINT, folder.name)
+    return folder
+
+
+def commit(name: str) -> str | None:
+    """Returns the commit that a checkpoint on the hub is at, and `None` for a folder."""
+    is_local = not name.startswith("hf://") and folders.local(name).is_dir()
+    return None if is_local else fetch(name, weights=False).name
+
+
+def weight_files(folder: pathlib.Path) -> list[pathlib.Path]:
+    """Returns the files that Transformers would read. Older shards may lie beside them."""
+    names = [WEIGHTS] if (folder / WEIGHTS).exists() else _shards(folder)
+    if not names:
+        raise errors.UserError(
+            f"{folder} has no {WEIGHTS}, nor an index of shards. Pickled weights are never loaded; "
+            "save them again with Transformers."
+        )
+    return [folder / name for name in names]
+
+
+def open_tensors(file: pathlib.Path) -> Any:
+    """Opens a safetensors file, which checks its header and its length."""
+    try:
+        return safetensors.safe_open(file, "numpy")
+    except (safetensors.SafetensorError, OSError) as error:
+        raise errors.UserError(
+            f"{file} is missing or damaged ({errors.first_line(error)}). Download or copy it again."
+        ) from error
+
+
+def _shards(folder: pathlib.Path) -> list[str]:
+    if not (folder / INDEX).exists():
+        return []
+    named = storage.read_json(folder / INDEX).get("weight_map", {}).values()
+    return sorted({pathlib.PurePath(file).name for file in named})
 
 
 def fetch_saved_model(address: str, patterns: Sequence[str]) -> pathlib.Path | None:
@@ -38,14 +84,16 @@ def fetch_saved_model(address: str, patterns: Sequence[str]) -> pathlib.Path | N
     # A mistyped `runs/NAME` must not fetch a model from whoever is called "runs" on the hub.
     if not scheme and (owner == "runs" or pathlib.Path(owner).exists()):
         return None
-    folder = hub_files.download(name, patterns, "A private model needs HF_TOKEN.", revision)
+    folder = hub_files.download(
+        name, patterns, "A gated or private model needs HF_TOKEN.", revision
+    )
     _LOG.info("Using %s from the Hugging Face hub, at %s.", name, folder.name[:12])
     return folder
 
 
 def cached(name: str) -> pathlib.Path | None:
     """Returns the folder of a checkpoint whose weights were downloaded before. Asks no server."""
-    found = huggingface_hub.try_to_load_from_cache(name, _WEIGHT_FILES[0])
+    found = huggingface_hub.try_to_load_from_cache(name, WEIGHTS)
     return pathlib.Path(found).parent if isinstance(found, str) else None
 
 

@@ -9,23 +9,21 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 import pydantic
-import safetensors.numpy
-from flax import traverse_util
 from jax.typing import DTypeLike
 
 from red_jax import errors, features
+from red_jax.checkpoints import decoder_weights, format_2, hub
 from red_jax.config import settings
-from red_jax.features import chat_format, tokenization
-from red_jax.models import classifiers, epitome, generator, llama, lora
-from red_jax.models.architecture import Architecture
+from red_jax.features import chat_format, chat_tokenizer, tokenization
+from red_jax.models import classifiers, decoder, epitome, generator, lora
+from red_jax.models.architecture import Architecture, DecoderConfig
 from red_jax.models.base import Model
 from red_jax.models.inputs import Params
-from red_jax.runtime import hosts
-from red_jax.system import storage
+from red_jax.runtime import hosts, sharding
+from red_jax.system import folders, storage
 
 Kind = Literal["emobert", "epitome", "predictor", "generator"]
 
@@ -33,7 +31,6 @@ WEIGHTS = "weights"
 # Orbax writes its absolute path into this file, and reads only whether it exists. Ours are empty.
 COMMIT_MARKER = "commit_success.txt"
 _SPEC = "part.json"
-_BASE = "base.safetensors"  # With LoRA, the frozen weights. `weights/` then has only the adapters.
 
 
 class Decision(settings.Settings):
@@ -47,7 +44,7 @@ class Decision(settings.Settings):
 
 class Spec(settings.Settings):
     kind: Kind
-    architecture: Architecture
+    architecture: Architecture | DecoderConfig
     features: features.Features
     decisions: tuple[Decision, ...] = pydantic.Field(default=(), exclude_if=operator.not_)
 
@@ -62,18 +59,32 @@ class Part:
     spec: Spec
     tokenizer: tokenization.Tokenizer
 
+    @property
+    def is_decoder(self) -> bool:
+        return isinstance(self.spec.architecture, DecoderConfig)
+
+    @property
+    def sizes(self) -> Architecture:
+        """The architecture of a part that is not a decoder."""
+        assert isinstance(self.spec.architecture, Architecture)
+        return self.spec.architecture
+
     def featuriser(self, rank: features.Ranker | None = None) -> features.Featuriser:
-        sizes, shared = self.spec.architecture, (self.tokenizer, self.spec.features, rank)
-        if sizes.llama:
-            return chat_format.ChatFeaturiser(*shared, sizes.label_embedding, sizes.takes_level)
-        return features.Featuriser(*shared)
+        sizes, tokenizer = self.spec.architecture, self.tokenizer
+        shared = self.spec.features, rank, sizes.label_embedding, sizes.takes_level
+        if isinstance(tokenizer, chat_tokenizer.ChatTokenizer):
+            return chat_format.ChatFeaturiser(tokenizer, *shared)
+        if isinstance(tokenizer, format_2.Tokenizer):
+            return format_2.Featuriser(tokenizer, *shared)
+        return features.Featuriser(tokenizer, self.spec.features, rank)
 
     def module(self, dtype: DTypeLike = np.float32) -> Model:
         """Returns the Linen module, which computes in `dtype`."""
-        sizes = self.spec.architecture
+        sizes, start, end = self.spec.architecture, self.tokenizer.start, self.tokenizer.end
+        if isinstance(sizes, DecoderConfig):
+            return decoder.Decoder(sizes, dtype, end_token=end)
         if self.spec.kind == "generator":
-            kind = llama.Decoder if sizes.llama else generator.Generator
-            return kind(sizes, dtype, self.tokenizer.start, self.tokenizer.end)
+            return generator.Generator(sizes, dtype, end_token=end, start_token=start)
         if self.spec.kind == "epitome":
             return epitome.Epitome(sizes, dtype)
         return classifiers.Classifier(sizes, dtype)
@@ -87,15 +98,21 @@ class Part:
         if not (folder / _SPEC).exists():
             folder.mkdir(parents=True, exist_ok=True)
             self.tokenizer.save(folder)
-            if self.spec.architecture.lora_rank:
-                _write_base(starting_params()[lora.BASE], folder / _BASE)
+            if isinstance(sizes := self.spec.architecture, DecoderConfig) and sizes.lora_rank:
+                (base := folder / chat_tokenizer.FOLDER).mkdir(exist_ok=True)
+                decoder_weights.write(starting_params()[lora.BASE], sizes, base)
             self.spec.write(folder)
 
 
 def read(folder: pathlib.Path) -> Part:
     """Returns the part in a folder."""
-    spec = settings.parse(Spec, storage.read_json(folder / _SPEC), f"{folder / _SPEC}: ")
+    stored = format_2.spec(storage.read_json(folder / _SPEC))
+    spec = settings.parse(Spec, stored, f"{folder / _SPEC}: ")
     try:
+        if (folder / format_2.MARKS).exists():
+            return Part(spec, format_2.Tokenizer(folder))
+        if isinstance(spec.architecture, DecoderConfig):
+            return Part(spec, chat_tokenizer.ChatTokenizer(folder / chat_tokenizer.FOLDER))
         return Part(spec, tokenization.load(folder))
     except Exception as error:  # Both libraries raise plain exceptions.
         raise errors.UserError(
@@ -114,79 +131,49 @@ def best_step(folder: pathlib.Path) -> pathlib.Path:
 
 
 def read_params(
-    folder: pathlib.Path,
-    part: Part,
-    sharding: jax.sharding.Sharding,
-    read_step: Callable[[Params], Params] | None = None,
+    folder: pathlib.Path, part: Part, read_step: Callable[[Params], Params] | None = None
 ) -> Params:
-    """Returns the part's weights, with any LoRA adapters merged into them.
+    """Returns the part's weights on the host. Those that LoRA froze are read when they are used.
 
     They are its best, unless `read_step` is given: that returns other weights for their shapes.
     """
-    shapes = part.module().param_shapes()
-    restore = read_step or functools.partial(_restore, folder, sharding=sharding)
-    if not part.spec.architecture.lora_rank:
-        return jax.device_put(restore(shapes), sharding)
-    adapters = restore({lora.NAME: shapes[lora.NAME]})[lora.NAME]
-    base = lora.merge(_read_base(folder / _BASE, shapes[lora.BASE]), jax.device_get(adapters))
-    return {lora.BASE: jax.device_put(base, sharding)}
+    sizes, shapes = part.spec.architecture, part.module().param_shapes()
+    restore = read_step or functools.partial(_restore, folder)
+    if not (isinstance(sizes, DecoderConfig) and sizes.lora_rank):
+        return restore(shapes)
+    if (old := folder / format_2.BASE).exists():
+        base = decoder_weights.read([old], sizes, str(old), format_2.tensor_name)
+    else:
+        files = hub.weight_files(folder / chat_tokenizer.FOLDER)
+        base = decoder_weights.read(files, sizes, str(folder))
+    return {lora.BASE: base} | restore({lora.NAME: shapes[lora.NAME]})
 
 
-def _restore(folder: pathlib.Path, shapes: Params, sharding: jax.sharding.Sharding) -> Params:
+def _restore(folder: pathlib.Path, shapes: Params) -> Params:
     step = best_step(folder)
-    target = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
-        shapes,
-    )
     try:
-        handler = ocp.StandardCheckpointHandler(multiprocessing_options=on_this_host())
-        with ocp.Checkpointer(handler, multiprocessing_options=on_this_host()) as checkpointer:
-            return checkpointer.restore(step.resolve() / "arrays", ocp.args.StandardRestore(target))
+        return read_arrays(step.resolve(), shapes)
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         if best_step(folder) != step:  # A run in progress replaced them while we read.
-            return _restore(folder, shapes, sharding)
+            return _restore(folder, shapes)
         raise errors.UserError(
             f"The weights in {step} are missing, damaged or of another shape than {_SPEC} "
             f"describes ({errors.first_line(error)}). Copy the folder again."
         ) from error
 
 
-def _write_base(base: Params, path: pathlib.Path) -> None:
-    """Uses bfloat16 for each array that loses nothing by it, which is most pretrained ones."""
-
-    def narrowed(array: np.ndarray) -> np.ndarray:
-        narrow = array.astype(jnp.bfloat16)
-        return np.ascontiguousarray(narrow if np.array_equal(narrow, array) else array)
-
-    flat = traverse_util.flatten_dict(base, sep="/")
-    write_tensors({name: narrowed(np.asarray(x)) for name, x in flat.items()}, path)
-
-
-def write_tensors(tensors: dict[str, np.ndarray], path: pathlib.Path, **metadata: str) -> None:
-    """Writes a safetensors file with the usual permissions. The library's admit only its owner."""
-    path.touch()
-    usual = path.stat().st_mode
-    try:
-        safetensors.numpy.save_file(tensors, path, metadata or None)
-    except safetensors.SafetensorError as error:
-        raise errors.UserError(
-            f"The weights could not be written: {errors.system_cause(error)}."
-        ) from error
-    path.chmod(usual)
-
-
-def _read_base(path: pathlib.Path, shapes: Params) -> Params:
-    try:
-        with safetensors.safe_open(path, "numpy") as tensors:
-            flat = {
-                name: tensors.get_tensor(name).astype(np.float32).reshape(shape.shape)
-                for name, shape in traverse_util.flatten_dict(shapes, sep="/").items()
-            }
-    except (safetensors.SafetensorError, OSError, ValueError) as error:
-        raise errors.UserError(
-            f"{path} is missing or damaged ({errors.first_line(error)}). Copy the folder again."
-        ) from error
-    return traverse_util.unflatten_dict(flat, sep="/")
+def read_arrays(step: pathlib.Path, shapes: Any, *, partial: bool = False) -> Any:
+    """Returns a step's arrays, whole and in memory. With `partial`, `shapes` may name only some."""
+    folder = folders.any_path(str(step / "arrays"))
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=on_this_host())
+    if not (folder / "manifest.ocdbt").exists():  # The hosts' files have only met in a bucket.
+        handler.finalize(folder)
+    is_old = format_2.has_layers_apart(step / "arrays")
+    stored = format_2.layers_apart(shapes) if is_old else shapes
+    in_memory = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
+    wanted = ocp.args.PyTreeRestore(stored, in_memory, partial_restore=partial)
+    arrays = jax.tree.map(sharding.unpadded, handler.restore(folder, args=wanted), stored)
+    return format_2.layers_stacked(shapes, arrays) if is_old else arrays
 
 
 def on_this_host() -> ocp.options.MultiprocessingOptions:
@@ -206,7 +193,11 @@ def read_report(folder: pathlib.Path) -> dict[str, Any]:
 
 def fingerprint(folder: pathlib.Path) -> str:
     """Returns a digest of a trained part."""
-    files = [*folder.glob("*.*"), *best_step(folder).rglob("*")]
+    files = [
+        *folder.glob("*.*"),
+        *folder.glob(f"{chat_tokenizer.FOLDER}/*"),
+        *best_step(folder).rglob("*"),
+    ]
     return storage.fingerprint_files(*sorted(path for path in files if path.is_file()))
 
 

@@ -1,4 +1,4 @@
-"""Reads RoBERTa, BERT, BART and Llama checkpoints, and earlier runs, as starting weights."""
+"""Reads encoders, BART and decoders from Transformers, and earlier runs, as starting weights."""
 
 import dataclasses
 import functools
@@ -7,16 +7,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
-import safetensors
 from flax import traverse_util
 
 from red_jax import errors
-from red_jax.checkpoints import hub, llama, parts, saved_model
-from red_jax.features import tokenization
+from red_jax.checkpoints import decoder_weights, families, hub, parts, saved_model
+from red_jax.features import chat_tokenizer, tokenization
 from red_jax.models import lora
-from red_jax.models.architecture import Architecture
+from red_jax.models.architecture import Architecture, DecoderConfig
 from red_jax.models.inputs import Params
 from red_jax.system import storage
 
@@ -50,70 +48,69 @@ _ADDED_EMBEDDINGS = ("segment", "label", "communication")
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """Weights to start from. They are read only when a stage really trains."""
+    """Weights to start from. They are downloaded and read only when they are first needed."""
 
     name: str
-    fingerprint: str
-    architecture: Architecture
+    architecture: Architecture | DecoderConfig
     tokenizer: tokenization.Tokenizer
     read_params: Callable[[], Params]
-    shapes: Params | None = None  # Of a checkpoint in Transformers' layout, from its headers.
+    digest: Callable[[], str] = str
+    # Refuses missing, unused or misshapen weights, given the shapes of the model that it starts.
+    verify: Callable[[Params], object] = id
+    is_saved_model: bool = False
 
-    def verify(self, wanted: Params) -> None:
-        """Refuses missing, unused or misshapen weights in each stack that both models have."""
-        if self.shapes is None:
-            return
-        ours, theirs = (traverse_util.flatten_dict(tree) for tree in (wanted, self.shapes))
-        ours = {_in_checkpoint(path): shape for path, shape in ours.items()}
-        stacks = {_stack(path) for path in ours} & {"encoder", "decoder", lora.BASE}
-        if not self.architecture.decoder_layers:
-            stacks.discard("decoder")
-        for path in sorted(ours.keys() | theirs.keys()):
-            name, wants, has = "/".join(path), ours.get(path), theirs.get(path)
-            if _stack(path) not in stacks or (has is None and path[-2] in _ADDED_EMBEDDINGS):
-                continue
-            if wants is None and path[:2] != (lora.BASE, "head"):  # A tied head may be saved too.
-                raise errors.UserError(
-                    f"{self.name} has a weight, {name}, that its config.json does not describe."
-                )
-            if wants is not None and (has is None or has.shape != wants.shape):
-                raise errors.UserError(f"{self.name} has no {name} of shape {wants.shape}.")
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return self.digest()
 
 
 def find(name: str, kind: parts.Kind) -> Checkpoint:
     """Opens a hub name, a folder in Transformers' layout, or the `kind` of an earlier run."""
-    folder = hub.fetch(name, weights=True)
+    folder = hub.fetch(name, weights=False)
     if not (folder / "config.json").exists():
+        if (folder / "adapter_config.json").exists():
+            raise errors.UserError(
+                f"{name} is a PEFT adapter, without the model that it adapts. Merge the two with "
+                "PEFT's merge_and_unload(), save the result with its tokenizer, and name that."
+            )
         return _earlier_run(name, kind)
-    files = sorted(folder.glob("model*.safetensors"))
-    if not files:
-        raise errors.UserError(
-            f"{name} has no model.safetensors. Pickled weights are never loaded; "
-            "save them again with Transformers."
-        )
-    config = storage.read_json(folder / "config.json")
-    architecture = describe(config, name)
-    for file in files:
-        try:
-            safetensors.safe_open(file, "numpy")  # Checks its header and its length.
-        except safetensors.SafetensorError as error:
-            raise errors.UserError(f"{file} is damaged: {error}. Download it again.") from error
-    fingerprint = storage.fingerprint_files(folder / "config.json", *files)
-    read = functools.partial(read_weights, files, config["model_type"])
-    tokenizer = llama.tokenizer(folder) if architecture.llama else hub.tokenizer(folder)
-    shapes = read(shapes_only=True)
-    return Checkpoint(name, fingerprint, architecture, tokenizer, read, shapes)
+    config = families.text_config(storage.read_json(folder / "config.json"))
+    sizes, family = describe(config, name), config["model_type"]
+
+    def files() -> list[pathlib.Path]:
+        return hub.weight_files(hub.fetch(name, weights=True))
+
+    def digest() -> str:
+        return storage.fingerprint_files(folder / "config.json", *files())
+
+    if isinstance(sizes, DecoderConfig):
+        tokenizer = _chat_tokenizer(folder, sizes, name)
+
+        def read() -> Params:
+            return {lora.BASE: decoder_weights.read(files(), sizes, name)}
+
+        return Checkpoint(name, sizes, tokenizer, read, digest, lambda _: read())
+
+    def verify(wanted: Params) -> None:
+        _verify(wanted, read_weights(files(), family, shapes_only=True), sizes, name)
+
+    return Checkpoint(
+        name, sizes, hub.tokenizer(folder), lambda: read_weights(files(), family), digest, verify
+    )
 
 
-def describe(config: dict[str, Any], name: str) -> Architecture:
+def describe(config: dict[str, Any], name: str) -> Architecture | DecoderConfig:
     """Returns the architecture in a Transformers config, if our layers can compute it."""
     family = config.get("model_type")
-    if family not in (*_POSITION_OFFSET, "llama"):
+    if family in families.FAMILIES:
+        return families.describe(config, name)
+    if family not in _POSITION_OFFSET:
         raise errors.UserError(
-            f"{name} is a {family!r} model. Only RoBERTa, BERT and BART, and Llama decoders, load."
+            f"{name} is a {family!r} model. Only these load: "
+            f"{', '.join([*_POSITION_OFFSET, *families.FAMILIES])}."
         )
     required = {
-        "hidden_act": "silu" if family == "llama" else "gelu",
+        "hidden_act": "gelu",
         "activation_function": "gelu",
         "position_embedding_type": "absolute",
         "scale_embedding": False,
@@ -124,29 +121,22 @@ def describe(config: dict[str, Any], name: str) -> Architecture:
         if config.get(key, value) != value:
             raise errors.UserError(f"{name} has {key}={config[key]!r}; only {value!r} loads.")
     try:
-        return (
-            llama.architecture(config, name) if family == "llama" else _architecture(config, family)
-        )
+        return _architecture(config, family)
     except KeyError as error:
         raise errors.UserError(f"The config.json of {name} has no {error}.") from None
 
 
 def read_weights(files: list[pathlib.Path], family: str, *, shapes_only: bool = False) -> Params:
-    """Returns safetensors weights under our names. Heads that we have no use for are left out."""
+    """Returns an encoder's or BART's weights under our names, less heads that we do not use."""
     params: Params = {}
     for file in files:
-        with safetensors.safe_open(file, "numpy") as tensors:
+        with hub.open_tensors(file) as tensors:
             for key in tensors.keys():  # noqa: SIM118 - it is not a dict.
-                name = re.sub(r"^(roberta|bert|model)\.", "", key)
                 if shapes_only:
                     tensor = np.broadcast_to(np.float32(0), tensors.get_slice(key).get_shape())
                 else:
                     tensor = tensors.get_tensor(key).astype(np.float32, copy=False)
-                params |= (
-                    llama.convert(name, tensor)
-                    if family == "llama"
-                    else _convert(name, tensor, family)
-                )
+                params |= _convert(re.sub(r"^(roberta|bert|model)\.", "", key), tensor, family)
     return traverse_util.unflatten_dict(params, sep="/")
 
 
@@ -169,10 +159,56 @@ def _earlier_run(name: str, kind: parts.Kind) -> Checkpoint:
     # A predictor can start from the encoder of a generator that has none.
     folder = saved.part("generator" if kind == "predictor" and kind not in saved.parts else kind)
     part = parts.read(folder)
-    here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-    read = functools.partial(parts.read_params, folder, part, here)
-    merged = part.spec.architecture.replace(lora_rank=0)
-    return Checkpoint(name, parts.fingerprint(folder), merged, part.tokenizer, read)
+    sizes, digest = part.spec.architecture, functools.partial(parts.fingerprint, folder)
+
+    def read() -> Params:
+        params = parts.read_params(folder, part)
+        return {lora.BASE: decoder_weights.merged(params)} if part.is_decoder else params
+
+    if part.is_decoder:
+        sizes = sizes.replace(lora_rank=0, weights_dtype="float32")
+    return Checkpoint(name, sizes, part.tokenizer, read, digest, is_saved_model=True)
+
+
+def _chat_tokenizer(
+    folder: pathlib.Path, sizes: DecoderConfig, name: str
+) -> chat_tokenizer.ChatTokenizer:
+    try:
+        tokenizer = chat_tokenizer.ChatTokenizer(folder)
+    except Exception as error:  # The tokenizers library and Jinja raise many kinds.
+        raise errors.UserError(
+            f"The tokenizer.json or the chat template of {name} is missing or cannot be read "
+            f"({errors.first_line(error)}). Save its tokenizer again with Transformers."
+        ) from error
+    # Gemma 3 has a spare token for images, which no text gives.
+    unused = tokenizer.specials - {
+        *tokenizer.prompt([{"role": "user", "content": "Hi"}]),
+        tokenizer.end,
+    }
+    beyond = [p for p, n in tokenizer.pieces().items() if n >= sizes.vocabulary and n not in unused]
+    if beyond:
+        raise errors.UserError(
+            f"{name} has tokens, such as {min(beyond)!r}, beyond the {sizes.vocabulary:,} rows of "
+            "its embedding table. Call resize_token_embeddings() on it, and save it again."
+        )
+    return tokenizer
+
+
+def _verify(wanted: Params, stored: Params, sizes: Architecture, source: str) -> None:
+    """Compares each stack that both models have."""
+    ours, theirs = (traverse_util.flatten_dict(tree) for tree in (wanted, stored))
+    ours = {_in_checkpoint(path): shape for path, shape in ours.items()}
+    stacks = {_stack(path) for path in ours} & {"encoder", *["decoder"] * sizes.decoder_layers}
+    for path in sorted(ours.keys() | theirs.keys()):
+        name, wants, has = "/".join(path), ours.get(path), theirs.get(path)
+        if _stack(path) not in stacks or (has is None and path[-2] in _ADDED_EMBEDDINGS):
+            continue
+        if wants is None:
+            raise errors.UserError(
+                f"{source} has a weight, {name}, that its config.json does not describe."
+            )
+        if has is None or has.shape != wants.shape:
+            raise errors.UserError(f"{source} has no {name} of shape {wants.shape}.")
 
 
 def _in_checkpoint(path: tuple[str, ...]) -> tuple[str, ...]:

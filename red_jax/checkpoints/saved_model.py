@@ -12,13 +12,19 @@ from red_jax.config import settings
 from red_jax.corpora import seen, sources, starter
 from red_jax.system import folders, paths, provenance, storage
 
-FORMAT = 2  # Format 2 added decoder-only generators and config keys. Format 1 reads as it is.
+FORMAT = 3  # Format 2 added decoders, and 3 changed their layout: `format_2.py` reads the older.
 MANIFEST = "model.json"
 CARD = "README.md"
+EXPORTED = "red_jax.json"  # An export's copy of the manifest, under a name that `find` passes over.
+_CONFIG = "config.json"
 # The two saved models of a work folder: the best so far, and the one that a finished run leaves.
 BEST = "best"
 FINAL = "model"
 RUN = "run.json"  # The work folder's own record, which is private and so may hold local paths.
+
+
+class NotSavedError(errors.UserError):
+    """The address has a checkpoint in Transformers' layout, and no saved model."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,15 +65,17 @@ class SavedModel:
 def find(path: str | os.PathLike[str]) -> SavedModel:
     """Opens a saved model, the best one so far in a work folder, or one on the hub."""
     address = os.fspath(path)
-    files = MANIFEST, CARD, seen.FILE, *(f"{kind}/*" for kind in settings.RUNS)
+    files = MANIFEST, CARD, _CONFIG, EXPORTED, seen.FILE, *(f"{kind}/*" for kind in settings.RUNS)
     if fetched := hub.fetch_saved_model(address, files):
         if not (fetched / MANIFEST).exists():
+            _refuse_checkpoint(folders.at(fetched), path)
             raise errors.UserError(f"{path} is not a red_jax model: it has no {MANIFEST}.")
         return _read(fetched)
     for name in ("", BEST, FINAL):  # The manifest first, so that a bucket sends one model alone.
         folder = os.path.join(address, name)  # noqa: PTH118  # pathlib would spoil `gs://`.
         if folders.at(folder).read(MANIFEST) is not None:
             return _read(folders.local(folder))
+    _refuse_checkpoint(folders.at(address), path)
     if not paths.in_bucket(address) and not folders.local(address).is_dir():
         raise errors.UserError(f"There is no folder {path}. Name a saved model or a work folder.")
     raise errors.UserError(
@@ -100,6 +108,15 @@ def read_manifest(path: pathlib.Path) -> dict[str, Any]:
     if model.name in (BEST, FINAL) and (run := model.with_name(RUN)).exists():
         return provenance.with_local_paths(manifest, storage.read_json(run))
     return manifest
+
+
+def _refuse_checkpoint(folder: folders.Folder, path: str | os.PathLike[str]) -> None:
+    if folder.read(EXPORTED) is not None:
+        raise errors.UserError(f"{path} is an export. Name the saved model that it came from.")
+    if folder.read(_CONFIG) is not None:
+        raise NotSavedError(
+            f"{path} is a Transformers checkpoint and not a red_jax model: it has no {MANIFEST}."
+        )
 
 
 def _read(folder: pathlib.Path) -> SavedModel:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from red_jax import errors
-from red_jax.checkpoints import parts, saved_model, store
+from red_jax.checkpoints import parts, saved_model
 from red_jax.models.inputs import Params
 from red_jax.system import folders
 
@@ -40,7 +40,7 @@ def reader(path: str, saved: saved_model.SavedModel, step: int) -> Callable[[Par
 def _read(address: str, shapes: Params) -> Params:
     folder = folders.local(address).resolve()
     try:
-        return store.read_arrays(folder, shapes, partial=True)
+        return parts.read_arrays(folder, shapes, partial=True)
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         raise errors.UserError(
             f"The checkpoint {address} is damaged, or its run has just deleted it "

@@ -179,7 +179,7 @@ class CheckpointStore:
             ) from error
 
     def _restore(self, step: int, shapes: Any) -> Any:
-        return read_arrays(self._folder / str(step), shapes)
+        return parts.read_arrays(self._folder / str(step), shapes)
 
     def _newest(self, read: Callable[[int], T]) -> tuple[int, T] | tuple[None, None]:
         """Reads the newest intact step, and sets aside any damaged ones after it."""
@@ -223,21 +223,6 @@ class CheckpointStore:
                 f"Checkpoint {step} in {self._folder} cannot be read for now ({error!r}). "
                 "Nothing was changed. Remove the cause, and run the same command again."
             ) from error
-
-
-def read_arrays(step: pathlib.Path, shapes: Any, *, partial: bool = False) -> Any:
-    """Returns a step's arrays, whole and in memory. With `partial`, `shapes` may name only some."""
-
-    def unpadded(array: np.ndarray, shape: Any) -> np.ndarray:
-        return (array[: len(shape)] if shape.ndim else np.asarray(array)).reshape(shape.shape)
-
-    folder = folders.any_path(str(step / "arrays"))
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=parts.on_this_host())
-    if not (folder / "manifest.ocdbt").exists():  # The hosts' files have only met in a bucket.
-        handler.finalize(folder)
-    in_memory = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
-    wanted = ocp.args.PyTreeRestore(shapes, in_memory, partial_restore=partial)
-    return jax.tree.map(unpadded, handler.restore(folder, args=wanted), shapes)
 
 
 def _checkpointer() -> ocp.Checkpointer:

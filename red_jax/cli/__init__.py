@@ -17,7 +17,9 @@ from red_jax import errors
 from red_jax.corpora import jsonl
 from red_jax.system import overwrites, storage, table_files, text_files
 
-_OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED: .*out of memory", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(
+    r"RESOURCE_EXHAUSTED: .*(memory|allocat|hbm)", re.IGNORECASE | re.DOTALL
+)
 
 
 class _StderrHandler(logging.Handler):

@@ -17,8 +17,9 @@ LEARNED_SCREEN = flags.DEFINE_bool(
     "Gives the crisis screen its encoders, which are downloaded once. --nolearned_screen leaves "
     "only the rules, which need no network and miss many more crises.",
 )
+SYSTEM_PROMPT = flags.DEFINE_string("system_prompt", None, "Replaces a decoder's system message.")
 
 
 def for_load() -> dict[str, Any]:
     """Returns these flags as keywords of `red_jax.load`."""
-    return {flag.name: flag.value for flag in (COUNTRY, HELPLINES, LEARNED_SCREEN)}
+    return {flag.name: flag.value for flag in (COUNTRY, HELPLINES, LEARNED_SCREEN, SYSTEM_PROMPT)}

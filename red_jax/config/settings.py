@@ -4,6 +4,7 @@ A key's default here is what a config stored before that key existed means. `red
 the defaults for new runs.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -88,13 +89,14 @@ class Source(Settings):
 
 class Data(Source):
     relabel: bool = False
-    context_length: Length = 100
-    response_length: Length = 100
+    context_length: Length | None = 100  # `None` suits the model and the corpus.
+    response_length: Length | None = 100
     long_responses: Literal["cut", "drop"] = "cut"
     keep_both_ends: bool = False
     situation: bool = False
     # If not 0, a pretrained decoder learns a dialogue's responses in passes of so many tokens.
     pass_length: Annotated[int, Field(ge=0, le=8192)] = 0
+    system_prompt: str = ""
 
 
 class Vocabulary(Settings):
@@ -129,7 +131,7 @@ class Train(Settings):
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     clip_norm: Annotated[float, Field(ge=0)] = 1.0
     microbatch_rows: PositiveInt | None = None
-    remat: bool = False
+    remat: bool | None = None
     scan_layers: bool | None = None
     log_every: PositiveInt = 10
     seed: Seed = 0
@@ -212,6 +214,7 @@ class Decoding(Settings):
     candidates: Annotated[int, Field(ge=1, le=1024)] = 1
     rerank: bool = False
     relevance: Annotated[float, Field(ge=0)] = 0.7
+    encoder: str = ""  # Measures that relevance. By default, EPITOME's frozen encoder does.
 
     @property
     def width(self) -> int:
@@ -244,11 +247,19 @@ class EpitomeStage(Epitome):
     data: Source = Source(source="auto")
 
 
+SHAPE_KEYS = ("layers", "heads", "width", "hidden")
+
+
 class PredictorStage(Settings):
+    enabled: bool = True  # If not, a pretrained decoder chooses its own controls.
     trained: str = ""
     context_length: Length | None = None  # `None` takes `data.context_length`.
     init_from: str = ""
     dropout: Fraction | None = None  # `None` takes `model.dropout`, or else the recipe's.
+    layers: PositiveInt | None = None  # For each of these four, `None` takes `model`'s.
+    heads: PositiveInt | None = None
+    width: PositiveInt | None = None
+    hidden: PositiveInt | None = None
     train: Train = Train()
 
 
@@ -256,7 +267,7 @@ class Mesh(Settings):
     """How the devices are arranged. It changes no result by more than rounding."""
 
     data: PositiveInt | None = None  # `None` takes all that `fsdp` leaves.
-    fsdp: PositiveInt = 1
+    fsdp: PositiveInt | None = None  # `None` takes what `data` leaves, or what the model needs.
 
 
 class Run(Settings):
@@ -302,8 +313,8 @@ class GeneratorRun(PredictorRun):
 
     @pydantic.model_validator(mode="after")
     def _responses_fit(self) -> Self:
-        longest = self.decoding.max_length or self.data.response_length
-        if not self.decoding.min_length <= longest <= self.data.response_length:
+        limit = self.data.response_length or math.inf
+        if not self.decoding.min_length <= (self.decoding.max_length or limit) <= limit:
             raise ValueError(
                 "decoding.min_length, decoding.max_length and data.response_length must not "
                 "decrease in that order"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from red_jax.config import settings
 from red_jax.decoding import rules as rules_lib
 from red_jax.decoding.rules import Hypotheses, Rules, Step
-from red_jax.runtime import kernels
+from red_jax.runtime import kernels, sharding
 
 _BLOCK = 64
 
@@ -70,7 +70,7 @@ def search(
         finished=nothing,
         searching_B=jnp.ones(prompts, bool),
     )
-    return jax.lax.while_loop(lambda state: state.searching_B.any(), advance, first).finished
+    return jax.lax.while_loop(lambda s: sharding.anywhere(s.searching_B), advance, first).finished
 
 
 def _best_continuations(

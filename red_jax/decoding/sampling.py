@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from red_jax.config import settings
 from red_jax.decoding import rules as rules_lib
 from red_jax.decoding.rules import Hypotheses, Rules, Step
+from red_jax.runtime import sharding
 
 
 class _State(NamedTuple):
@@ -67,7 +68,7 @@ def sample(
 
     empty_NT, zeros_N = jnp.full((rows, rules.max_length), rules.end), jnp.zeros(rows)
     first = _State(jnp.int32(0), cache, empty_NT, zeros_N, zeros_N, jnp.ones(rows, bool))
-    last = jax.lax.while_loop(lambda state: state.writing_N.any(), advance, first)
+    last = jax.lax.while_loop(lambda state: sharding.anywhere(state.writing_N), advance, first)
     scores_BK = (last.sum_N / last.length_N**decoding.length_penalty).reshape(shape_BK)
     order_BK = jnp.argsort(-scores_BK)
     return Hypotheses(

@@ -8,22 +8,26 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from red_jax.models import linear
+from red_jax.models import decoder, linear, lora
 from red_jax.models.base import VOCABULARY_BLOCK, LanguageModel, Output
 from red_jax.models.inputs import Params
 from red_jax.runtime import kernels
 
 _FOLDED = "folded_output"
+_MOST_TO_COPY = 500_000_000  # Weights. A larger decoder is widened one layer at a time instead.
 
 
 def for_cpu(generator: LanguageModel, params: Params) -> Params:
     """Returns parameters for `responses.write`, with a second copy of the dense layers' kernels."""
+    if isinstance(generator, decoder.Decoder):
+        small = sum(x.size for x in jax.tree.leaves(params)) <= _MOST_TO_COPY
+        return {lora.BASE: jax.jit(lora.merged)(params)} if small else params
     flat = traverse_util.flatten_dict(params)
     for path in [path for path in flat if path[-1] == "kernel"]:
         flat[*path[:-1], linear.TRANSPOSED] = np.ascontiguousarray(np.asarray(flat.pop(path)).T)
     output = _output(generator, params)
     if np.asarray(output.bias_V).any() or len(output.bias_V) % VOCABULARY_BLOCK:
-        flat[_FOLDED,] = jax.jit(lambda output: kernels.fold_bias(*output.padded()))(output)
+        flat[_FOLDED,] = jax.jit(lambda output: kernels.fold_bias(*output.padded()[:2]))(output)
     return traverse_util.unflatten_dict(flat)
 
 
@@ -31,7 +35,8 @@ def output_layer(generator: LanguageModel, params: Params) -> Callable[[jax.Arra
     """Returns a function from `[N, D]` to logits `[V, N]`, for weights in either layout."""
     if _FOLDED in params:
         return functools.partial(kernels.folded_logits, params[_FOLDED])
-    return _output(generator, params).padded().logits
+    output = _output(generator, params)
+    return (output.padded() if len(output.bias_V) % VOCABULARY_BLOCK else output).logits
 
 
 def _output(generator: LanguageModel, params: Params) -> Output:

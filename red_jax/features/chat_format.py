@@ -1,29 +1,32 @@
-"""A pretrained decoder's chat format: its tokenizer, and the prompts that it is given.
+"""A pretrained decoder's examples: a dialogue's messages, rendered by its own chat template.
 
-With SmolLM2's format, a context with the intent `consoling` and level 3 reads:
+The controls are the first line of a reply. With SmolLM2's template, an example ends:
 
     <|im_start|>user
     My cat died today.<|im_end|>
     <|im_start|>assistant
     (consoling, empathy 3)
+    I'm so sorry.<|im_end|>
 """
 
 import collections
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from red_jax import errors, labels, records
-from red_jax.features import examples, tokenization
+from red_jax import errors, labels
+from red_jax.corpora import text
+from red_jax.features import examples
+from red_jax.features.chat_tokenizer import ChatTokenizer, Message
 from red_jax.features.examples import Example
-from red_jax.features.featuriser import Context, Featuriser
+from red_jax.features.featuriser import Context, Encoded, Featuriser
 from red_jax.models import inputs
-from red_jax.records import Dialogue
+from red_jax.records import Dialogue, Turn
 
-_FEWEST_TOKENS = 8  # Of a turn that is cut. Fewer would say nothing.
+FEWEST_TOKENS = 8  # Of a turn that is cut. Fewer would say nothing.
+SILENCE = "..."  # The user's message where there is none. Many templates need roles to alternate.
 # A pass's context has no loss, and a long one would widen every packed row.
 _CONTEXT_SHARE = 8
 _SHORTEST_CONTEXT = 128
@@ -31,128 +34,154 @@ _SHORTEST_CONTEXT = 128
 
 @dataclasses.dataclass(frozen=True)
 class ChatFeaturiser(Featuriser):
-    """The controls are text, so stock Transformers can run the same prompt."""
-
+    tokenizer: ChatTokenizer
     takes_intent: bool = False
     takes_level: bool = False
 
-    def prompt(self, context: np.ndarray, intent: int, level: int) -> Example:
-        tokens = np.concatenate([context, _tokens(self._controls[intent][level])])
-        return Example(tokens, label=intent, communication=level)
+    def messages(self, turns: Sequence[Turn], told: Sequence[str] = ()) -> list[Message]:
+        """Returns the chat that asks for the next reply. `told` precedes it, as the speaker's."""
+        system, chat = self.features.system_prompt, []
+        if system and self.tokenizer.has_system_role:
+            chat.append({"role": "system", "content": system})
+        elif system:
+            told = [system + "\n", *told]
+        said = list(told)
+        for turn in [*turns, None]:
+            if turn and turn.role == "speaker":
+                said.append(self._masked(turn.text))
+                continue
+            chat.append({"role": "user", "content": "\n".join(said) or SILENCE})
+            said = []
+            if turn:
+                content = self._heading_of(turn) + self._masked(turn.text)
+                chat.append({"role": "assistant", "content": content})
+        return chat
 
     def controls_text(self, intent: str, level: int | str) -> str:
-        """Returns the line that asks for a response with that intent and level."""
+        """Returns the line that states a response's intent and level."""
         parts = [intent] * self.takes_intent + [f"empathy {level}"] * self.takes_level
         return f"({', '.join(parts)})" if parts else ""
 
-    def passes(
+    @functools.cached_property
+    def controls(self) -> list[list[np.ndarray]]:
+        """The tokens of that line, for each intent and level."""
+        levels = range(labels.MAX_COMMUNICATION + 1)
+        return [
+            [
+                tokens_of(ids, inputs.CONTROL)
+                for ids, _ in self.tokenizer.encode([self._line(intent, n) for n in levels])
+            ]
+            for intent in self.features.own_intents + labels.LABELS
+        ]
+
+    @functools.cached_property
+    def longest_controls(self) -> int:
+        return max(len(tokens) for levels in self.controls for tokens in levels)
+
+    def prompt(self, context: np.ndarray, intent: int, level: int) -> Example:
+        tokens = np.concatenate([context, self.controls[intent][level]])
+        return Example(tokens, label=intent, communication=level)
+
+    def responses(
         self, dialogues: Sequence[Dialogue], counts: collections.Counter[str]
     ) -> Iterator[Example]:
-        """Yields examples whose response is the rest of a dialogue, from its first response on.
+        """Yields training examples, whose targets are the controls as well as the reply.
 
-        Only the responses' tokens are targets. A dialogue over `pass_length` goes on in another.
+        With `pass_length`, an example goes on through the later replies that fit. It ends early if
+        the template rewrites the past, as Qwen3's does, so every reply has its usual prompt.
         """
-        limit = self.features.pass_length
-        room = min(self.features.context_length, max(limit // _CONTEXT_SHARE, _SHORTEST_CONTEXT))
+        limit, room = self.features.pass_length, self.features.context_length
+        if limit:
+            room = min(room, max(limit // _CONTEXT_SHARE, _SHORTEST_CONTEXT))
         for encoded in self._encode_all(dialogues):
             targets = collections.deque(self._targets(encoded, counts))
             counts["responses"] += len(targets)
             while targets:
-                last = targets.popleft()
-                context = self._context_before(encoded, last, room)
+                index = targets.popleft()
+                turns, told, context = self._fit(encoded, index, room)
                 counts["contexts cut to the length limit"] += context.truncated
-                first = self._example(encoded, last, context)
-                pieces, used = [first.response], len(first.context) + len(first.response)
-                while targets:
-                    more = self._continuation(encoded.turns[last : targets[0] + 1])
-                    if (used := used + len(more)) > limit:
+                first = self._with_controls(encoded, index)
+                row = np.concatenate([context.tokens, first.response])
+                while limit and targets:
+                    turns += encoded.dialogue.turns[index : targets[0]]
+                    asked = self._tokens(turns, told)
+                    more = self._with_controls(encoded, targets[0]).response
+                    goes_on = np.array_equal(asked["id"][: len(row)], row["id"])
+                    if not goes_on or len(asked) + len(more) > limit:
                         break
-                    pieces.append(more)
-                    last = targets.popleft()
-                yield first._replace(response=np.concatenate(pieces))
+                    row, index = np.concatenate([row, asked[len(row) :], more]), targets.popleft()
+                yield first._replace(context=context.tokens, response=row[len(context.tokens) :])
 
-    def _continuation(self, turns: Sequence[np.ndarray]) -> np.ndarray:
-        """Returns what follows the first turn's targets, up to the end of the last turn's."""
-        longest = self.features.response_length
-        between = [turns[0][1:][longest:]]
-        for before, turn in itertools.pairwise(turns):
-            between += self._between(before, _is_listener(turn)), self._message(turn)
-        between[-1] = self._heading(turns[-1])
-        given = _tokens(np.concatenate(between)["id"])
-        given["segment"] = inputs.GIVEN
-        return np.concatenate([given, turns[-1][1:][:longest]])
+    def _with_controls(self, encoded: Encoded, index: int) -> Example:
+        alone = self._example(encoded, index, Context(examples.NO_TOKENS, False))
+        return alone._replace(response=np.concatenate([alone.context, alone.response]))
 
-    def _context(
-        self, turns: Sequence[np.ndarray], prefix: np.ndarray, situation: np.ndarray, limit: int
-    ) -> Context:
-        """Joins the latest turns that fit. The oldest of those may be cut."""
-        marks = self._marks
-        longest_controls = max(len(ids) for levels in self._controls for ids in levels)
-        room = limit - longest_controls - len(prefix)
-        room -= max(len(marks.opening), len(marks.before_listener))
-        if len(situation):
-            room -= len(situation[1:-1]) + max(
-                len(marks.before_speaker), len(marks.before_listener)
-            )
-        kept: list[np.ndarray] = []
-        whole, listener_next = 0, True
-        for tokens in reversed(turns):
-            text, after = tokens[1:-1], self._between(tokens, listener_next)
-            heading, ending = self._heading(tokens), self._ending(tokens)
-            room -= len(heading) + len(ending) + len(after)
-            if room < min(len(text), _FEWEST_TOKENS if kept else 1):
-                break
-            whole += len(text) <= room
-            text = self._shorten(text, room)
-            kept = [heading, text, ending, after, *kept]
-            room, listener_next = room - len(text), _is_listener(tokens)
-        if not kept:
-            raise errors.UserError("config.data.context_length leaves no room for a message.")
-        if len(situation):  # It is a message of the speaker's.
-            kept = [situation[1:-1], self._between(situation, listener_next), *kept]
-        opening = marks.before_listener if listener_next and not len(situation) else marks.opening
-        return Context(np.concatenate([_tokens(opening), prefix, *kept]), whole < len(turns))
+    def _context_before(self, encoded: Encoded, index: int, limit: int) -> Context:
+        return self._fit(encoded, index, limit)[2]
 
-    def _message(self, turn: np.ndarray) -> np.ndarray:
-        return np.concatenate([self._heading(turn), turn[1:-1], self._ending(turn)])
+    def _fit(
+        self, encoded: Encoded, index: int, limit: int
+    ) -> tuple[list[Turn], list[str], Context]:
+        """Returns the latest turns that fit, what precedes them, and their prompt."""
+        before = encoded.prefixes[index - 1], encoded.situation[1:-1][: limit // 4]
+        told = [self.tokenizer.decode(one["id"].tolist()) for one in before if len(one)]
+        # The system prompt and the template's own text come on top of a pass's short context.
+        room = min(limit + self._overhead, self.features.context_length) - self.longest_controls
+        recent = slice(max(0, index - limit), index)
+        turns = list(encoded.dialogue.turns[recent])
+        sizes = [len(tokens) - 2 for tokens in encoded.turns[recent]]
+        excess, marks = float(sum(sizes) - room), 0.0
+        while True:
+            while excess > 0:
+                kept = int(sizes[0] - excess)
+                if kept >= (FEWEST_TOKENS if len(turns) > 1 else 1):
+                    turns[0], sizes[0], excess = self._cut(turns[0], kept), kept, 0
+                elif len(turns) > 1:
+                    excess -= sizes.pop(0) + marks
+                    del turns[0]
+                else:
+                    raise errors.UserError(
+                        f"data.context_length ({self.features.context_length}) leaves no room for "
+                        "a message beside the chat template and the system prompt."
+                    )
+            tokens = self._tokens(turns, told)
+            excess, marks = len(tokens) - room, (len(tokens) - sum(sizes)) / len(turns)
+            if excess <= 0:
+                is_whole = tuple(turns) == encoded.dialogue.turns[:index]
+                return turns, told, Context(tokens, not is_whole)
 
-    def _heading(self, turn: np.ndarray) -> np.ndarray:
-        """A model that is trained in passes sees its earlier responses as it wrote them."""
-        if not (self.features.pass_length and _is_listener(turn)):
-            return examples.NO_TOKENS
-        return _tokens(
-            [*self._controls[turn["label"][0]][turn["communication"][0]], self._marks.start]
-        )
-
-    def _ending(self, turn: np.ndarray) -> np.ndarray:
-        return _tokens([self._marks.end] * bool(self.features.pass_length and _is_listener(turn)))
-
-    def _between(self, turn: np.ndarray, listener_next: bool) -> np.ndarray:
-        """Returns the marks after a turn, without an end token that the turn already has."""
-        marks = self._marks.before_listener if listener_next else self._marks.before_speaker
-        has_ended = len(self._ending(turn)) and marks[:1] == [self._marks.end]
-        return _tokens(marks[1:] if has_ended else marks)
-
-    @property
-    def _marks(self) -> tokenization.ChatMarks:
-        assert isinstance(self.tokenizer, tokenization.ChatTokenizer)
-        return self.tokenizer.marks
+    def _cut(self, turn: Turn, kept: int) -> Turn:
+        words = self._masked(turn.text)
+        starts_N = self.tokenizer.encode([words])[0].offsets_N2[:, 0]
+        kept = min(kept, len(starts_N))
+        head = kept // 2 * self.features.keep_both_ends
+        ends = words[: starts_N[head]].rstrip(), words[starts_N[head - kept] :].lstrip()
+        return dataclasses.replace(turn, text=" ".join(filter(None, ends)))
 
     @functools.cached_property
-    def _controls(self) -> list[list[np.ndarray]]:
-        """The tokens for each intent and level. The decoder's start token, a newline, ends them."""
-        text, levels = self.controls_text, range(labels.MAX_COMMUNICATION + 1)
-        return [
-            [ids for ids, _ in self.tokenizer.encode([text(intent, level) for level in levels])]
-            for intent in self.features.own_intents + labels.LABELS
-        ]
+    def _overhead(self) -> int:
+        return len(self._tokens([], []))
+
+    def _tokens(self, turns: Sequence[Turn], told: Sequence[str]) -> np.ndarray:
+        return tokens_of(self.tokenizer.prompt(self.messages(turns, told)), inputs.GIVEN)
+
+    def _heading_of(self, turn: Turn) -> str:
+        """A model that is trained in passes sees its earlier responses as it wrote them."""
+        if not self.features.pass_length:
+            return ""
+        intent = (self.features.own_intents + labels.LABELS)[self._intent(turn)]
+        line = self._line(intent, turn.level or 0)
+        return line and line + self.tokenizer.reply_lead
+
+    def _line(self, intent: str, level: int) -> str:
+        line = self.controls_text(intent, level)
+        return line and line + "\n"
+
+    def _masked(self, words: str) -> str:
+        return text.mask_numerals(words) if self.features.mask_numerals else words
 
 
-def _is_listener(turn: np.ndarray) -> bool:
-    return records.ROLES[turn["segment"][0]] == "listener"
-
-
-def _tokens(ids: Sequence[int] | np.ndarray) -> np.ndarray:
+def tokens_of(ids: Sequence[int] | np.ndarray, segment: int = 0) -> np.ndarray:
     tokens = np.zeros(len(ids), examples.TOKEN)
-    tokens["id"] = ids
+    tokens["id"], tokens["segment"] = ids, segment
     return tokens

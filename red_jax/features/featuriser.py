@@ -37,6 +37,7 @@ class Features(settings.Settings):
     situation: bool = pydantic.Field(default=False, exclude_if=operator.not_)
     dialogue_state: bool = pydantic.Field(default=False, exclude_if=operator.not_)
     pass_length: int = pydantic.Field(default=0, exclude_if=operator.not_)
+    system_prompt: str = pydantic.Field(default="", exclude_if=operator.not_)
     # A corpus's own intents are numbered from 0, and the 41 labels then follow them.
     own_intents: tuple[str, ...] = pydantic.Field(default=(), exclude_if=operator.not_)
 

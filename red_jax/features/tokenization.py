@@ -1,9 +1,8 @@
-"""Three kinds of tokenizer behind one interface. Typed special tokens such as `</s>` stay text."""
+"""Tokenizers behind one interface. Typed special tokens such as `</s>` stay text."""
 
 import abc
 import hashlib
 import io
-import json
 import pathlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -91,35 +90,6 @@ class PretrainedTokenizer(Tokenizer):
         return ((encoding.ids, encoding.offsets) for encoding in encodings)
 
 
-class ChatMarks(NamedTuple):
-    """The tokens that a chat template puts around messages."""
-
-    opening: list[int]  # Before a first message, if it is the speaker's.
-    before_listener: list[int]  # From the end of a speaker's message to the start of the next.
-    before_speaker: list[int]
-    start: int  # A newline, which is between the controls and the response.
-    end: int
-
-
-class ChatTokenizer(PretrainedTokenizer):
-    """A pretrained decoder's tokenizer. A message starts a line, so it gets no leading space."""
-
-    marks_filename = "chat_marks.json"
-    _lead = ""
-
-    def __init__(self, serialised: bytes, marks: ChatMarks) -> None:
-        self.marks = marks
-        super().__init__(serialised)
-        self.fingerprint = hashlib.sha256(serialised + json.dumps(marks).encode()).hexdigest()
-
-    def save(self, folder: pathlib.Path) -> None:
-        super().save(folder)
-        (folder / self.marks_filename).write_text(json.dumps(self.marks._asdict()))
-
-    def _ends(self) -> Sequence[int]:
-        return self.marks.start, self.marks.end
-
-
 class SentencePiece(Tokenizer):
     """A vocabulary learned from the corpus. It is lossless: unseen characters become bytes."""
 
@@ -183,7 +153,4 @@ def load(folder: pathlib.Path) -> Tokenizer:
     """Returns the tokenizer that was saved in a folder."""
     if (learned := folder / SentencePiece.filename).exists():
         return SentencePiece(learned.read_bytes())
-    serialised = (folder / PretrainedTokenizer.filename).read_bytes()
-    if (marks := folder / ChatTokenizer.marks_filename).exists():
-        return ChatTokenizer(serialised, ChatMarks(**json.loads(marks.read_bytes())))
-    return PretrainedTokenizer(serialised)
+    return PretrainedTokenizer((folder / PretrainedTokenizer.filename).read_bytes())

@@ -17,11 +17,12 @@ Probabilities = dict[str, dict[Any, float] | None]
 
 class ContextReader:
     def __init__(self, networks: Mapping[str, Network]) -> None:
-        """`networks` has a saved model's parts by their kind, EmoBERT among them."""
+        """`networks` has a saved model's parts by their kind. An untrained one has no labellers."""
         self._predictor = networks.get("predictor")
         self._parts = [networks[k].part for k in ("generator", "predictor") if k in networks]
-        self.own_intents = self._predictor.part.spec.features.own_intents if self._predictor else ()
-        self.emobert = labellers.EmoBert(networks["emobert"])
+        self.own_intents = max((part.spec.features.own_intents for part in self._parts), default=())
+        self.emobert = labellers.EmoBert(networks["emobert"]) if "emobert" in networks else None
+        self.rank = self.emobert.rank if self.emobert else None
         judges = any(part.spec.architecture.communication_embedding for part in self._parts)
         self.epitome = labellers.Epitome(networks["epitome"]) if judges else None
 
@@ -37,7 +38,7 @@ class ContextReader:
 
     def with_intents(self, labelled: Sequence[Dialogue]) -> list[Dialogue]:
         """EmoBERT knows no corpus's own intents, so the predictor fills them in, oldest first."""
-        if not self.own_intents:
+        if not (self.own_intents and self._predictor):
             return list(labelled)
         filled = list(labelled)
         for index in range(1, max((len(one.turns) for one in filled), default=0)):
@@ -57,7 +58,7 @@ class ContextReader:
 
     def predictor_examples(self, labelled: Sequence[Dialogue]) -> list[Example]:
         assert self._predictor
-        contexts = self._predictor.part.featuriser(self.emobert.rank).contexts(labelled)
+        contexts = self._predictor.part.featuriser(self.rank).contexts(labelled)
         return [Example(one.tokens) for one in contexts]
 
     def predict(self, labelled: Sequence[Dialogue]) -> list[np.ndarray]:
@@ -71,6 +72,7 @@ class ContextReader:
         if not dialogues:
             return []
         said = [records.up_to_speaker(dialogue).turns[-1].text for dialogue in dialogues]
+        assert self.emobert
         heads = [self.emobert.probabilities(said)]
         if self._predictor:
             heads += map(np.exp, self.predict(self.labelled(dialogues)))

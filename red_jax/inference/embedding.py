@@ -16,6 +16,7 @@ from red_jax import errors, features
 from red_jax.checkpoints import parts, pretrained
 from red_jax.inference.network import Network
 from red_jax.models import classifiers, epitome, transformer
+from red_jax.models.architecture import DecoderConfig
 from red_jax.models.base import Model
 from red_jax.models.inputs import Params, Tokens
 from red_jax.runtime.hardware import Hardware
@@ -41,7 +42,7 @@ class MeanPool(classifiers.Classifier):
 class _PoolingNetwork(Network):
     @functools.cached_property
     def module(self) -> Model:
-        return MeanPool(self.part.spec.architecture, self.hardware.dtype)
+        return MeanPool(self.part.sizes, self.hardware.dtype)
 
 
 class SentenceEncoder:
@@ -100,7 +101,7 @@ def load(
 ) -> SentenceEncoder:
     """Opens a hub name, a folder or a saved model's EmoBERT, to read `window` tokens at a time."""
     checkpoint = pretrained.find(name, "emobert")
-    if checkpoint.architecture.llama:
+    if isinstance(checkpoint.architecture, DecoderConfig):
         raise errors.UserError(f"{name} is a decoder-only model. Name a sentence encoder.")
     if adapters:
         params = adapted(checkpoint.read_params(), adapters)
@@ -112,9 +113,7 @@ def load(
 def of_epitome(network: Network) -> SentenceEncoder:
     """Returns EPITOME's frozen speaker encoder, which still has its pretrained weights."""
     part, params = network.part, {"encoder": network.params[epitome.SPEAKER_ENCODER]}
-    checkpoint = pretrained.Checkpoint(
-        "", "", part.spec.architecture, part.tokenizer, lambda: params
-    )
+    checkpoint = pretrained.Checkpoint("", part.spec.architecture, part.tokenizer, lambda: params)
     return SentenceEncoder(checkpoint, network.hardware, part.spec.features.context_length)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 import jax
 import numpy as np
 
-from red_jax import errors
+from red_jax import errors, memory
 from red_jax.checkpoints import parts
 from red_jax.config import settings
 from red_jax.corpora import text
@@ -18,6 +18,7 @@ from red_jax.features import examples, packing
 from red_jax.inference.network import Network
 from red_jax.models.base import LanguageModel
 from red_jax.models.inputs import Params
+from red_jax.runtime.sharding import FSDP
 
 
 class Candidate(NamedTuple):
@@ -32,13 +33,28 @@ class TextGenerator:
         self._program = functools.cache(self._compile)
 
     def generate(
-        self, prompts: Sequence[examples.Example], decoding: settings.Decoding
+        self,
+        prompts: Sequence[examples.Example],
+        decoding: settings.Decoding,
+        end: int | None = None,
     ) -> list[list[Candidate]]:
-        """Returns responses to each context, with its label and level, the best first."""
+        """Returns responses to each context, with its label and level, the best first.
+
+        They stop at the token `end`, if it is given, in place of the usual one.
+        """
         hardware, limits = self.network.hardware, self.network.part.spec.features
-        program = self._program(decoding.replace(seed=0, rerank=False, relevance=0))
-        most = min(max(1, hardware.search_rows // decoding.width), hardware.search_rows // 32)
+        how = decoding.replace(seed=0, rerank=False, relevance=0, encoder="")
+        program = self._program(how, self.network.part.tokenizer.end if end is None else end)
+        # A decoder's last token is read by the first step of decoding.
+        lead = int(self.network.part.is_decoder)
         length = packing.round_up(limits.context_length, hardware.align)
+        length += lead * hardware.align * any(len(p.context) > length for p in prompts)
+        cached = length + decoding.width * (decoding.max_length or limits.response_length)
+        most = min(
+            max(1, hardware.search_rows // decoding.width),
+            hardware.search_rows // 32,
+            memory.prompts_at_once(self.network.module, self.network.params, hardware, cached),
+        )
         candidates: list[list[Candidate]] = []
         while waiting := len(prompts) - len(candidates):
             # A few fixed shapes: the largest that would be more than half full.
@@ -51,9 +67,7 @@ class TextGenerator:
                 np.array([prompt.label for prompt in batch], np.int32),
                 np.array([prompt.communication for prompt in batch], np.int32),
                 # A sample follows from the seed and its own context, whatever else is in the batch.
-                np.array(
-                    [zlib.crc32(p.context.tobytes(), decoding.seed) for p in batch], np.uint32
-                ),
+                np.array([_seed(p.context[: -lead or None], decoding) for p in batch], np.uint32),
             )
             found = jax.device_get(program(self._params, request))
             candidates += [self._detokenise(*beams) for beams in zip(*found, strict=True)][
@@ -64,7 +78,8 @@ class TextGenerator:
     @functools.cached_property
     def _params(self) -> Params:
         hardware, params = self.network.hardware, self.network.params
-        if hardware.static_shapes or hardware.dtype != np.float32:
+        is_divided = hardware.mesh.shape[FSDP] > 1
+        if hardware.static_shapes or hardware.dtype != np.float32 or is_divided:
             return params
         return hardware.replicate(weights.for_cpu(cast(LanguageModel, self.network.module), params))
 
@@ -81,18 +96,21 @@ class TextGenerator:
         ]
 
     def _compile(
-        self, decoding: settings.Decoding
+        self, decoding: settings.Decoding, end: int
     ) -> Callable[[Params, responses.Request], Hypotheses]:
         tokenizer, spec = self.network.part.tokenizer, self.network.part.spec
         longest = decoding.max_length or spec.features.response_length
-        if not decoding.min_length <= longest <= spec.features.response_length:
+        if (
+            end == tokenizer.end
+            and not decoding.min_length <= longest <= spec.features.response_length
+        ):
             raise errors.UserError(
                 f"min_length ({decoding.min_length}) must not exceed max_length ({longest}), nor "
                 f"that the {spec.features.response_length} tokens that this model was trained on."
             )
         rules = Rules(
             tokenizer.start,
-            tokenizer.end,
+            end,
             longest,
             decoding.min_length,
             decoding.no_repeat_ngram,
@@ -111,6 +129,10 @@ def suppressed_tokens(part: parts.Part) -> tuple[int, ...]:
         marks = text.NUMERAL[0], text.NUMERAL[1:-1]
         never |= {n for piece, n in tokenizer.pieces().items() if _contains(piece, marks)}
     return tuple(sorted(never - {tokenizer.end}))
+
+
+def _seed(context: np.ndarray, decoding: settings.Decoding) -> int:
+    return zlib.crc32(context.tobytes(), decoding.seed)
 
 
 def _contains(piece: str, marks: Sequence[str]) -> bool:

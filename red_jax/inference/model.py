@@ -8,20 +8,22 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
+
 from red_jax import errors, labels, records
 from red_jax.checkpoints import saved_model, steps
 from red_jax.config import settings
 from red_jax.corpora import conversations as conversations_lib
 from red_jax.corpora import jsonl
 from red_jax.corpora.conversations import Conversation
-from red_jax.inference import embedding, inspection, labellers
+from red_jax.inference import embedding, inspection, labellers, prompted
 from red_jax.inference.contexts import ContextReader, Probabilities
 from red_jax.inference.network import Network
 from red_jax.inference.responder import Responder, Score, Written
 from red_jax.inference.screening import Reply, Screens, crisis_reply
 from red_jax.models.inputs import Batch
 from red_jax.records import Dialogue
-from red_jax.runtime import hardware
+from red_jax.runtime import hardware, kernels, sharding
 from red_jax.safety import helplines, learned
 from red_jax.safety.crisis_screen import Screened
 
@@ -41,24 +43,39 @@ class Model:
         helplines_file: str | os.PathLike[str] | None = None,
         learned_screen: bool = True,
         step: int | None = None,
+        system_prompt: str | None = None,
     ) -> None:
         self.help = helplines.load(country, helplines_file)
         self._learned_screen = learned_screen
         self._screens = Screens(self.help, self._load_signal)
         address, step = steps.split(path, step)
-        self._saved = saved = saved_model.find(address)
         machine = hardware.detect(precision)
-        readers = {} if step is None else {saved.config["task"]: steps.reader(address, saved, step)}
-        self._networks = {
-            kind: Network.load(saved.part(kind), machine, readers.get(kind)) for kind in saved.parts
-        }
+        try:
+            saved = saved_model.find(address)
+        except saved_model.NotSavedError:
+            if step is not None:
+                raise
+            saved, generator = prompted.load(address, machine)
+            self._networks = {"generator": generator}
+        else:
+            readers = (
+                {} if step is None else {saved.config["task"]: steps.reader(address, saved, step)}
+            )
+            self._networks = {
+                kind: Network.load(saved.part(kind), machine, readers.get(kind))
+                for kind in saved.parts
+            }
+        self._saved = saved
+        if system_prompt is not None:
+            self._networks["generator"] = prompted.with_prompt(
+                self.network("generator"), system_prompt
+            )
         self.parts, self.provenance = saved.parts, saved.provenance
 
     @property
     def own_intents(self) -> tuple[str, ...]:
         """The intents that its corpus brought. If there are none, its intents are the 41 labels."""
-        predictor = self._networks.get("predictor")
-        return predictor.part.spec.features.own_intents if predictor else ()
+        return max(network.part.spec.features.own_intents for network in self._networks.values())
 
     def reply(self, conversation: Conversation, **options: Any) -> Reply:
         """Answers the speaker's last turn. It takes the keywords of `replies`."""
@@ -160,7 +177,8 @@ class Model:
     def part(self, kind: str) -> inspection.Part:
         """Returns the Linen module, the parameters and the tokenizer of one of `parts`."""
         network = self.network(kind)
-        return inspection.Part(network.module, network.params, network.part.tokenizer)
+        params = jax.tree.map(kernels.from_bits, sharding.gather(network.params))
+        return inspection.Part(network.module, params, network.part.tokenizer)
 
     def inputs(
         self,
@@ -219,6 +237,8 @@ class Model:
     ) -> list[dict[str, Any]]:
         """Returns the dialogues as in a dialogue file, filled in by the labellers that it has."""
         emobert, epitome = self._networks.get("emobert"), self._networks.get("epitome")
+        if not (emobert or epitome):
+            self.network("emobert")  # Explains its absence.
         classify = labellers.EmoBert(emobert) if emobert else None
         judge = labellers.Epitome(epitome) if epitome else None
         dialogues = conversations_lib.read(conversations)
@@ -245,8 +265,8 @@ class Model:
             self._networks[kind].warm_up()
         if self._screens.signal:
             self._screens.signal.warm_up()
-        if self._decoding(decoding).rerank:
-            self._responder.encoder.warm_up()
+        if (how := self._decoding(decoding)).rerank:
+            self._responder.encoder(how).warm_up()
         most = machine.search_rows // 32
         # Generation uses the largest batch shape that is over half full, so halving hits each.
         for halvings in range(most.bit_length()):
@@ -295,7 +315,9 @@ class Model:
     def _load_signal(self) -> learned.Signal | None:
         if self._learned_screen is False:
             return None
-        return learned.load(functools.partial(embedding.load, self.network("generator").hardware))
+        return learned.load(
+            functools.partial(embedding.load, self.network("generator").hardware.local())
+        )
 
 
 def _first_distinct(replies: Iterator[Reply], count: int) -> list[Reply]:

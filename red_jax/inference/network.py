@@ -10,12 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from red_jax import memory
 from red_jax.checkpoints import parts
 from red_jax.features import examples as examples_lib
 from red_jax.features import packing
 from red_jax.features.examples import Example
 from red_jax.models.base import Model
 from red_jax.models.inputs import Batch, Params
+from red_jax.runtime import sharding
 from red_jax.runtime.hardware import Hardware
 
 _TOKENS_PER_SLOT = 4
@@ -36,8 +38,17 @@ class Network:
         read_step: Callable[[Params], Params] | None = None,
     ) -> "Network":
         part = parts.read(folder)
-        params = parts.read_params(folder, part, hardware.sharding(), read_step)
-        return cls(part.with_architecture(lora_rank=0), params, hardware)  # They are merged.
+        return cls.place(part, parts.read_params(folder, part, read_step), hardware)
+
+    @classmethod
+    def place(cls, part: parts.Part, params: Params, hardware: Hardware) -> "Network":
+        """Puts weights on the devices. A decoder's are divided among them if it needs that."""
+        if not part.is_decoder:
+            return cls(part, hardware.replicate(params), hardware)
+        limits, module = part.spec.features, part.module()
+        length = limits.context_length + limits.response_length
+        own = memory.for_inference(module, params, hardware, length)
+        return cls(part, sharding.boxed(sharding.shard(params, own), params, own), own)
 
     @functools.cached_property
     def module(self) -> Model:

@@ -11,7 +11,7 @@ import numpy as np
 from red_jax import errors, labels, records
 from red_jax.config import settings
 from red_jax.features.examples import Example
-from red_jax.inference import embedding, reranking, scoring
+from red_jax.inference import embedding, own_controls, reranking, scoring
 from red_jax.inference.contexts import ContextReader
 from red_jax.inference.generation import Candidate, TextGenerator
 from red_jax.inference.network import Network
@@ -61,6 +61,7 @@ class Responder:
         self._switches = self._generator.part.spec.architecture
         self._features = self._generator.part.spec.features
         self._decoder = TextGenerator(self._generator)
+        self._encoders: dict[str, embedding.SentenceEncoder] = {}
         self._scorer = scoring.Scorer(self._generator)
         self._reader = ContextReader(networks)
         self._emobert, self._epitome = self._reader.emobert, self._reader.epitome
@@ -83,7 +84,7 @@ class Responder:
             intents_NI = np.full((len(dialogues), 1), self._intent_index(intent))
         if level is not None:
             levels_N = np.full(len(dialogues), level)
-        featuriser = self._generator.part.featuriser(self._emobert.rank)
+        featuriser = self._generator.part.featuriser(self._reader.rank)
         contexts = featuriser.contexts(dialogues)
         owners, prompts = [], []
         for n, context in enumerate(contexts):
@@ -92,7 +93,9 @@ class Responder:
                 prompts.append(featuriser.prompt(context.tokens, label, int(levels_N[n])))
         found = self._decoder.generate(prompts, decoding)
         if decoding.rerank:
-            tools = self.encoder.sentences, self._emobert.probabilities
+            if not self._emobert:
+                raise errors.UserError("rerank needs the labellers of a trained model.")
+            tools = self.encoder(decoding).sentences, self._emobert.probabilities
             found = reranking.Reranker(*tools, decoding.relevance)(
                 [dialogues[n] for n in owners], found
             )
@@ -165,7 +168,7 @@ class Responder:
                 turn = dataclasses.replace(turn, label=None, intent=name)
             answered.append(dataclasses.replace(labelled[n], turns=(*labelled[n].turns, turn)))
 
-        featuriser = self._generator.part.featuriser(self._emobert.rank)
+        featuriser = self._generator.part.featuriser(self._reader.rank)
         examples = featuriser.last_responses(answered)
         for n, (one, example) in enumerate(zip(written, examples, strict=True)):
             if one.cut_off and featuriser.tokenizer.end in example.response["id"][1:]:
@@ -177,9 +180,13 @@ class Responder:
     def _pieces(self) -> dict[int, str]:
         return {token: piece for piece, token in self._generator.part.tokenizer.pieces().items()}
 
-    @functools.cached_property
-    def encoder(self) -> embedding.SentenceEncoder:
-        return embedding.of_epitome(self._networks["epitome"])
+    def encoder(self, decoding: settings.Decoding) -> embedding.SentenceEncoder:
+        """Returns what reranking measures relevance with."""
+        name, judge = decoding.encoder, self._networks["epitome"]
+        if name not in self._encoders:
+            own = embedding.load(judge.hardware, name) if name else embedding.of_epitome(judge)
+            self._encoders[name] = own
+        return self._encoders[name]
 
     def _by_level(self, dialogue: Dialogue, found: list[Candidate], level: int) -> list[Candidate]:
         assert self._epitome
@@ -228,6 +235,8 @@ class Responder:
             intents_NI = np.argsort(-heads[0], axis=1, kind="stable")
         if len(heads) > 1:
             levels_N = heads[1][:, 1:].argmax(axis=1) + 1  # The likeliest level above 0.
+        if not heads and (self._switches.label_embedding or self._switches.takes_level):
+            intents_NI, levels_N = own_controls.choose(self._decoder, dialogues, self._reader.rank)
         if decoding.rerank and not self._features.own_intents:
             intents_NI = np.array(list(map(reranking.advice_last, dialogues, intents_NI)))
         return intents_NI, levels_N

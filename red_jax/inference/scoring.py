@@ -76,7 +76,7 @@ class Scorer:
         response = packing.round_up(limits.response_length, hardware.align)
         # Contexts are longer than responses, and it is the response's side that is copied.
         context = 3 * packing.round_up(limits.context_length, hardware.align)
-        if self._generator.part.spec.architecture.llama:  # Its limit is far above a usual context.
+        if self._generator.part.is_decoder:  # Its limit is far above a usual context.
             # Rounded coarsely, so that an evaluation's chunks share a few compiled shapes.
             row = packing.balanced_layout(stacked.entries, with_response=True, align=_SHORTEST_ROW)
             context, response = row.context, row.response

@@ -2,16 +2,15 @@
 
 import abc
 import functools
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from red_jax.models import lora, transformer
+from red_jax.models import transformer
 from red_jax.models.inputs import Batch, Params, Slots, Tokens
-from red_jax.runtime import kernels, tracing_cache
+from red_jax.runtime import tracing_cache
 
 VOCABULARY_BLOCK = 128
 
@@ -27,7 +26,7 @@ class Model(transformer.Module):
     @property
     def frozen_base(self) -> tuple[str, ...]:
         """The top-level parameters that LoRA leaves as they are. They are stored only once."""
-        return (lora.BASE,) if self.architecture.lora_rank else ()
+        return ()
 
     @nn.nowrap
     def run(self, params: Params, batch: Batch, key: jax.Array | None = None) -> Any:
@@ -53,6 +52,7 @@ class Output(NamedTuple):
 
     table_VD: jax.Array
     bias_V: jax.Array
+    cap: float | None = None  # Bounds the logits, as in Gemma 2.
 
     def padded(self) -> "Output":
         """Rounds the vocabulary up to whole blocks, with tokens that have no probability."""
@@ -60,24 +60,20 @@ class Output(NamedTuple):
         return Output(
             jnp.pad(self.table_VD, ((0, extra), (0, 0))),
             jnp.pad(self.bias_V, (0, extra), constant_values=-jnp.inf),
+            self.cap,
         )
 
     def logits(self, x_ND: jax.Array) -> jax.Array:
         """Returns `[V, N]`."""
         logits_VN = jnp.einsum("vd,nd->vn", self.table_VD, x_ND, preferred_element_type=jnp.float32)
+        if self.cap is not None:
+            logits_VN = self.cap * jnp.tanh(logits_VN / self.cap)
         return logits_VN + self.bias_V[:, None]
-
-    def folded(self) -> Callable[[jax.Array], jax.Array]:
-        """Returns `logits` for repeated use. In bfloat16, folding would round the bias."""
-        if self.table_VD.dtype != jnp.float32:
-            return self.logits
-        return functools.partial(kernels.folded_logits, kernels.fold_bias(*self))
 
 
 class LanguageModel(Model):
     """A generator. The loss, beam search, sampling and scoring use these four methods alone."""
 
-    start_token: int = 0  # What the decoder reads in order to predict a response's first token.
     end_token: int = 2
 
     @abc.abstractmethod
@@ -98,12 +94,6 @@ class LanguageModel(Model):
         self, prompt: Any, cache: Any, last_BK: jax.Array, time: jax.Array, ancestry_BKT: jax.Array
     ) -> tuple[jax.Array, Any]:
         """Extends the cache by each beam's last token. Returns its hidden state, and the cache."""
-
-    @nn.nowrap
-    def shift_right(self, response: Tokens) -> Tokens:
-        """Returns the decoder's input for teacher forcing."""
-        shifted_BT = jnp.roll(response.id, 1, axis=1)
-        return response._replace(id=jnp.where(response.position == 0, self.start_token, shifted_BT))
 
 
 @functools.lru_cache(maxsize=64)

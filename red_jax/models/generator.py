@@ -8,10 +8,8 @@ import jax.numpy as jnp
 
 from red_jax.models import attention, linear, transformer
 from red_jax.models.attention import Memory, View
-from red_jax.models.base import VOCABULARY_BLOCK, LanguageModel, Output
+from red_jax.models.base import LanguageModel, Output
 from red_jax.models.inputs import Batch, Tokens
-
-__all__ = ["VOCABULARY_BLOCK", "Generator", "Output", "Prompt"]
 
 
 class Prompt(NamedTuple):
@@ -24,6 +22,8 @@ class Prompt(NamedTuple):
 
 
 class Generator(LanguageModel):
+    start_token: int = 0  # What the decoder reads in order to predict a response's first token.
+
     def setup(self) -> None:
         sizes = self.architecture
         self.encoder = transformer.Encoder(sizes, self.dtype)
@@ -53,7 +53,8 @@ class Generator(LanguageModel):
         return Output(table_VD.astype(self.dtype), self.output_bias)
 
     def forward(self, batch: Batch, *, train: bool) -> tuple[jax.Array, Output]:
-        written = self.shift_right(batch.response)
+        shifted_BT, first_BT = jnp.roll(batch.response.id, 1, axis=1), batch.response.position == 0
+        written = batch.response._replace(id=jnp.where(first_BT, self.start_token, shifted_BT))
         if self.architecture.end_before_start:
             written = _prepend(written, self.end_token, batch.slots.filled.shape[1])
         x_BTD, output = self(batch.context, written, train=train)

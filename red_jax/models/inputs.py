@@ -8,6 +8,7 @@ Array = Any  # NumPy on the host, JAX on a device.
 Params = dict[str, Any]
 
 GIVEN = -1  # The `segment` of a token within a response that the model reads but need not predict.
+CONTROL = -2  # That of a token with which a decoder states its intent and level before a response.
 
 
 class Tokens(NamedTuple):

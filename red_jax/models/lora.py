@@ -1,4 +1,4 @@
-"""Low-rank adaptation (Hu et al. 2021): a frozen kernel `W` acts as `W + down @ up`.
+"""Low-rank adaptation (Hu et al. 2021): beside a frozen projection, a layer adds `x @ down @ up`.
 
 Adapters are `{projection: {"down": [L, D, rank], "up": [L, rank, P]}}`, for `L` layers. They are
 not scaled, which is the usual `alpha = rank`.
@@ -9,11 +9,12 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 
-from red_jax.models.inputs import Params
+from red_jax.models.inputs import Array, Params
 from red_jax.runtime import kernels
 
 NAME = "lora"  # The adapters' key in a model's parameters.
 BASE = "base"  # The key of the weights that they adapt.
+MERGED = "merged"  # In one layer's parameters, the key of adapters that its weights include.
 
 
 def init(key: jax.Array, shapes: Mapping[str, tuple[int, int]], layers: int, rank: int) -> Params:
@@ -29,8 +30,11 @@ def init(key: jax.Array, shapes: Mapping[str, tuple[int, int]], layers: int, ran
     }
 
 
-def of_layer(adapters: Params, number: int) -> Params:
-    return jax.tree.map(lambda x: x[number], adapters)
+def unstacked(stacked: Params, layers: int) -> list[Params]:
+    """Returns each layer's part of arrays whose first axis is the layers."""
+    arrays, structure = jax.tree.flatten(stacked)
+    each = [jnp.unstack(array) for array in arrays]
+    return [jax.tree.unflatten(structure, [own[n] for own in each]) for n in range(layers)]
 
 
 @kernels.on_cpu(kernels.low_rank_product)
@@ -57,10 +61,17 @@ def apply(adapter: Params, x: jax.Array, *, merged: bool = False) -> jax.Array:
     return form(x.reshape(-1, len(down_DR)), down_DR, up_RP).reshape(*x.shape[:-1], -1)
 
 
-def merge(base: Params, adapters: Params) -> Params:
-    """Adds the adapters into the kernels of `base`, whose dictionaries it changes."""
-    for name, adapter in adapters.items():
-        for number, (down, up) in enumerate(zip(adapter["down"], adapter["up"], strict=True)):
-            dense = base[f"layer_{number}"][name]
-            dense["kernel"] = dense["kernel"] + down @ up
-    return base
+def merge(weight_PD: Array, down_DR: Array, up_RP: Array) -> Array:
+    """Returns one projection's weight with its adapter added, in float32."""
+    return weight_PD.astype(jnp.float32) + up_RP.T @ down_DR.T
+
+
+def merged(params: Params) -> Params:
+    """Returns a decoder's base in float32, with a list of layers that include their adapters."""
+    base = jax.tree.map(lambda x: kernels.from_bits(x).astype(jnp.float32), params[BASE])
+    layers = unstacked(params[BASE]["layers"], len(base["layers"]["query"]))
+    for n, layer in enumerate(layers):
+        layer.update({name: kernels.from_bits(x).astype(jnp.float32) for name, x in layer.items()})
+        for name, adapter in params.get(NAME, {}).items():
+            layer[name] = merge(layer[name], adapter["down"][n], adapter["up"][n])
+    return base | {"layers": layers}

@@ -4,16 +4,16 @@ import collections
 import dataclasses
 import logging
 import pathlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
 
 from red_jax import errors, features, recipes, records
-from red_jax.checkpoints import embeddings, parts, pretrained
+from red_jax.checkpoints import embeddings, format_2, parts, pretrained
 from red_jax.config import settings
 from red_jax.features import chat_format, examples
-from red_jax.models import llama, lora
+from red_jax.models import lora
 from red_jax.models.inputs import Params
 from red_jax.pipeline import cache, calibration
 from red_jax.pipeline.labelling import Dialogues
@@ -28,28 +28,34 @@ _LOG = logging.getLogger(__name__)
 _CHUNK = 1024
 _SCHEDULE = "schedule.json"
 _SPLITS: tuple[records.Split, ...] = ("train", "validation")
-_EXAMPLES: dict[str, Callable[..., Iterator[examples.Example]]] = {
-    "emobert": features.Featuriser.labelled_turns,
-    "epitome": features.Featuriser.rated_pairs,
-    "predictor": features.Featuriser.responses,
-    "generator": features.Featuriser.responses,
-}
+
+
+def examples_of(
+    kind: str,
+    featuriser: features.Featuriser,
+    dialogues: Sequence[records.Dialogue],
+    counts: collections.Counter[str],
+) -> Iterator[examples.Example]:
+    """Yields what a kind of network learns from."""
+    own = {"emobert": featuriser.labelled_turns, "epitome": featuriser.rated_pairs}
+    return own.get(kind, featuriser.responses)(dialogues, counts)
 
 
 def tokenise(part: parts.Part, dialogues: Dialogues) -> list[examples.Examples]:
     """Returns the training and validation examples, mapped from the cache."""
-    make, featuriser = _EXAMPLES[part.spec.kind], part.featuriser(dialogues.rank)
+    kind, featuriser = part.spec.kind, part.featuriser(dialogues.rank)
     controls = {}
     if isinstance(featuriser, chat_format.ChatFeaturiser):  # Its controls are among the tokens.
         controls = {"controls": featuriser.controls_text("intent", "level")}
-        make = chat_format.ChatFeaturiser.passes if part.spec.features.pass_length else make
 
     def build(folder: pathlib.Path) -> None:
         counts: collections.Counter[str] = collections.Counter()
 
         def chunks(split: records.Split) -> Iterator[list[examples.Example]]:
             own = (dialogue for dialogue in dialogues.read() if dialogue.split == split)
-            return (list(make(featuriser, c, counts)) for c in streams.chunks(own, _CHUNK))
+            return (
+                [*examples_of(kind, featuriser, c, counts)] for c in streams.chunks(own, _CHUNK)
+            )
 
         for split in _SPLITS:
             examples.write(chunks(split), folder / split)
@@ -59,7 +65,7 @@ def tokenise(part: parts.Part, dialogues: Dialogues) -> list[examples.Examples]:
         "dialogues": dialogues.fingerprint,
         "tokenizer": part.tokenizer.fingerprint,
         "features": part.spec.features.model_dump(),
-        "examples": make.__name__,
+        "examples": kind if kind in settings.PUBLIC_SETS else "replies",
         **controls,
     }
     folder = cache.stage("examples", inputs, build, quiet=True)
@@ -77,6 +83,7 @@ def fit(
     plan: Plan,
     dialogues: Dialogues,
     hardware: Hardware,
+    mesh: settings.Mesh,
     folder: folders.Folder,
     part_folder: pathlib.Path,
     record: Callable[[recipes.Schedule], None],
@@ -89,7 +96,7 @@ def fit(
     """
     starting_params = plan.start.read_params if plan.start else dict
     hosts.from_leader(lambda: plan.part.save(part_folder, starting_params))
-    plan = dataclasses.replace(plan, part=_with_stored_start_tokens(plan.part, part_folder))
+    plan = dataclasses.replace(plan, part=_as_begun(plan.part, folder, part_folder))
     kind, task = plan.part.spec.kind, plan.task(hardware)
     training, validation = tokenise(plan.part, dialogues)
     if training.size == 0:
@@ -110,9 +117,12 @@ def fit(
         validation = training
 
     def initial_params() -> Params:
-        if task.module.architecture.llama:  # Only the adapters are drawn, not a billion weights.
-            return _decoder_params(plan)
         fresh = task.module.initial_params(plan.train.seed)
+        if plan.part.is_decoder:
+            base = starting_params()[lora.BASE]
+            if not task.module.frozen_base:
+                base = jax.tree.map(lambda x: x.astype(np.float32), base)
+            return {lora.BASE: base} | fresh
         if plan.embeddings:
             embeddings.warm_start(plan.embeddings, plan.part, fresh)
         if plan.start is None:
@@ -126,15 +136,20 @@ def fit(
         "%s: %.1fM parameters, up to %d updates of %d examples, peak learning rate %g.",
         *(kind, size / 1e6, schedule.max_steps, schedule.batch_size, schedule.learning_rate),
     )
+    lengths = (
+        own.entries["context_length"] + own.entries["response_length"]
+        for own in (training, validation)
+    )
+    schedule, own, _ = plan.fit(schedule, hardware, mesh, int(max(map(np.max, lengths))))
     places = folder.path, part_folder / parts.WEIGHTS
-    job = kind, task, initial_params, training, validation, schedule, hardware, *places
+    job = kind, plan.task(own), initial_params, training, validation, schedule, own, *places
     loop.train(Job(*job, profile=profile, shared=folder))
     if plan.calibrate:
         hosts.from_leader(lambda: calibration.calibrate(part_folder, dialogues, hardware.local()))
 
 
 def fit_once(
-    plan: Plan, dialogues: Dialogues, hardware: Hardware
+    plan: Plan, dialogues: Dialogues, hardware: Hardware, mesh: settings.Mesh
 ) -> tuple[pathlib.Path, recipes.Schedule]:
     """Returns the trained part's folder, which runs with the same plan share, and its schedule."""
 
@@ -143,7 +158,7 @@ def fit_once(
             path = folder.path / _SCHEDULE
             hosts.from_leader(lambda: storage.write_json(path, schedule.model_dump()))
 
-        fit(plan, dialogues, hardware, folder, folder.path / "part", record)
+        fit(plan, dialogues, hardware, mesh, folder, folder.path / "part", record)
 
     inputs = plan.identity() | {
         "dialogues": dialogues.fingerprint,
@@ -156,17 +171,13 @@ def fit_once(
     return stage / "part", recipes.Schedule.model_validate(stored | {"microbatch_rows": None} | own)
 
 
-def _with_stored_start_tokens(part: parts.Part, folder: pathlib.Path) -> parts.Part:
-    """A resumed run keeps the decoder start tokens that it was trained with."""
-    stored = hosts.from_leader(lambda: parts.read(folder).spec.architecture.end_before_start)
-    return part.with_architecture(end_before_start=stored)
-
-
-def _decoder_params(plan: Plan) -> Params:
-    assert plan.start is not None
-    sizes, shapes = plan.part.spec.architecture, plan.part.module().param_shapes()
-    params = pretrained.overlay(shapes, plan.start.read_params(), plan.start.name)
-    if sizes.lora_rank:
-        shape = llama.projections(sizes), sizes.decoder_layers, sizes.lora_rank
-        params[lora.NAME] = lora.init(jax.random.key(plan.train.seed), *shape)
-    return params
+def _as_begun(part: parts.Part, work: folders.Folder, folder: pathlib.Path) -> parts.Part:
+    """A resumed run keeps the prompts and the start tokens that an earlier release gave it."""
+    if hosts.from_leader((folder / format_2.MARKS).exists):
+        hosts.from_leader(work.push)
+        work.pull(folder.relative_to(work.path).as_posix())
+        return dataclasses.replace(part, tokenizer=format_2.Tokenizer(folder))
+    if part.is_decoder:
+        return part
+    stored = hosts.from_leader(lambda: parts.read(folder).spec.architecture.model_dump())
+    return part.with_architecture(end_before_start=stored.get("end_before_start", False))

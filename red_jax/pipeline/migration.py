@@ -10,7 +10,15 @@ from red_jax.config import settings
 
 # Before stages were keyed by their code, this stood in its place.
 UNDIGESTED = "0.1.0"
-_SINCE_FORMAT_2 = ("data.split_by", "emobert.data.split_by", "epitome.data.split_by")
+_SINCE_FORMAT_2 = (
+    "data.split_by",
+    "emobert.data.split_by",
+    "epitome.data.split_by",
+    "data.context_length",
+    "data.response_length",
+    "decoding.max_length",
+    "decoding.encoder",
+)
 _SINCE_FORMAT_1 = (
     *_SINCE_FORMAT_2,
     "data.keep_both_ends",
@@ -35,7 +43,8 @@ def with_stored_defaults(
             getattr(defaults, config.task)(config.size).to_dict(),
         )
     )
-    changed = _SINCE_FORMAT_1 if began_with == 1 else _SINCE_FORMAT_2
+    # Training on a model.json takes its splits, so a run of any format may have the earlier ones.
+    changed = {1: _SINCE_FORMAT_1, 2: _SINCE_FORMAT_2}.get(began_with, _SINCE_FORMAT_2[:3])
     for key in values.keys() & before.keys() & set(changed) - set(flagged):
         if values[key] == default[key]:
             values[key] = before[key]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from red_jax import errors, records
-from red_jax.checkpoints import parts, saved_model
+from red_jax.checkpoints import hub, parts, saved_model
 from red_jax.config import settings, user_functions
 from red_jax.corpora import sources
 from red_jax.pipeline.plans import Plan
@@ -62,7 +62,9 @@ def _of_plan(plan: Plan | Trained) -> Origin:
         origin["embeddings"] = plan.embeddings.name
     if plan.functions:
         origin["code"] = user_functions.fingerprints(plan.functions)
-    if start and start.shapes is None:  # One of our saved models.
+    if start and (commit := hub.commit(start.name)):
+        origin["start_commit"] = commit
+    if start and start.is_saved_model:
         earlier, kind = saved_model.find(start.name), plan.part.spec.kind
         origin["start_origin"] = _of_saved(earlier, kind if kind in earlier.parts else "generator")
     return origin

@@ -3,16 +3,17 @@
 import dataclasses
 import itertools
 import pathlib
+from collections.abc import Collection
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from red_jax import errors, features, labels, recipes
+from red_jax import defaults, errors, features, labels, memory, recipes
 from red_jax.checkpoints import hub, parts, pretrained
 from red_jax.config import settings, user_functions
-from red_jax.features import tokenization
-from red_jax.models.architecture import Architecture
+from red_jax.features import chat_tokenizer, tokenization
+from red_jax.models.architecture import Architecture, DecoderConfig
 from red_jax.models.inputs import Tokens
 from red_jax.pipeline import cache
 from red_jax.pipeline.corpus import Corpus
@@ -55,6 +56,20 @@ class Plan:
         if self.part.spec.kind == "emobert":
             return classification.EmoBertTask(module)
         return classification.PredictorTask(module)
+
+    def fit(
+        self, schedule: recipes.Schedule, hardware: Hardware, mesh: settings.Mesh, longest: int = 0
+    ) -> memory.Fit:
+        """Fits the training to the devices, for examples of `longest` tokens or else the limit."""
+        limits = self.part.spec.features
+        longest = longest or limits.pass_length or limits.context_length + limits.response_length
+        with errors.located(self.part.spec.kind):
+            return memory.for_training(self.part.module(), schedule, hardware, mesh, longest)
+
+    def verify(self) -> None:
+        """Downloads the starting weights, and refuses them unless they are all as described."""
+        if self.start:
+            self.start.verify(self.part.module().param_shapes())
 
     def check_functions(self) -> None:
         """Traces the user's functions, so that a mistake in one shows before any training."""
@@ -124,11 +139,13 @@ def labeller(config: settings.EmoBert | settings.Epitome, size: str, corpus: Cor
 def predictor(config: settings.PredictorRun, corpus: Corpus) -> Plan:
     """Plans the predictor, on its own or as a stage before a generator."""
     if isinstance(config, settings.GeneratorRun):
-        model = config.model.replace(init_from=config.predictor.init_from)
-        if config.predictor.dropout is not None:
-            model = model.replace(dropout=config.predictor.dropout)
+        own = config.predictor.model_dump(
+            include={"init_from", "dropout", *settings.SHAPE_KEYS}, exclude_none=True
+        )
+        shape = config.model.model_dump() | own
+        model = settings.parse(settings.DialogueModel, shape, "config.predictor.")
         length = config.predictor.context_length or config.data.context_length
-        data = config.data.replace(context_length=length, pass_length=0)
+        data = config.data.replace(context_length=length, pass_length=0, system_prompt="")
         # Runs that differ in their seed must not share a predictor.
         seed = (config.train.seed + config.predictor.train.seed) % 2**31
         config = config.replace(
@@ -172,17 +189,22 @@ def _dialogue_plan(kind: parts.Kind, config: settings.PredictorRun, corpus: Corp
     switches["own_intents"] = len(own_intents)
     plan = _plan(kind, config, config.size, corpus, limits, switches)
     if limits.pass_length:
-        _check_passes(plan.part.spec)
+        _check_passes(plan.part)
+    if limits.system_prompt and not isinstance(plan.part.tokenizer, chat_tokenizer.ChatTokenizer):
+        raise errors.UserError(
+            "config.data.system_prompt needs a pretrained decoder with its chat template, as "
+            "config.model.init_from."
+        )
     if config.model.embeddings_from and not plan.start:
         source = pretrained.find(config.model.embeddings_from, "emobert")
         return dataclasses.replace(plan, embeddings=source)
     return plan
 
 
-def _check_passes(spec: parts.Spec) -> None:
-    limits, sizes = spec.features, spec.architecture
-    if not sizes.llama:
-        problem = "needs a Llama-family config.model.init_from"
+def _check_passes(part: parts.Part) -> None:
+    limits, sizes = part.spec.features, part.spec.architecture
+    if not part.is_decoder:
+        problem = "needs a pretrained decoder as config.model.init_from"
     elif limits.label_prefix or limits.communication_per_token:
         problem = "cannot be combined with model.label_prefix or model.communication_per_token"
     elif (
@@ -195,6 +217,24 @@ def _check_passes(spec: parts.Spec) -> None:
     else:
         return
     raise errors.UserError(f"config.data.pass_length {problem}. 0 turns it off.")
+
+
+def refuse_idle_keys(config: settings.AnyRun, flagged: Collection[str]) -> None:
+    """Refuses a shape for a pretrained decoder, which brings its own."""
+    if not (isinstance(config, settings.GeneratorRun) and config.model.init_from):
+        return
+    usual = defaults.generator(config.size).model
+    for key in (*settings.SHAPE_KEYS, "tied_output", "embeddings_from"):
+        if f"model.{key}" in flagged or getattr(config.model, key) != usual[key]:
+            start = pretrained.find(config.model.init_from, "generator")
+            if not isinstance(start.architecture, DecoderConfig):
+                return
+            hint = f" For the predictor's, set config.predictor.{key}." * (
+                key in settings.SHAPE_KEYS
+            )
+            raise errors.UserError(
+                f"config.model.{key} would do nothing, since {start.name} has its own.{hint}"
+            )
 
 
 def check_predictor(folder: pathlib.Path, generator: Plan) -> None:
@@ -234,35 +274,33 @@ def _plan(
             )
     else:
         tokenizer = _tokenizer(config.tokenizer, corpus)
-        shape = model.model_dump(include={"width", "heads", "hidden", "layers"})
+        shape = model.model_dump(include=set(settings.SHAPE_KEYS))
         sizes = Architecture(vocabulary=tokenizer.size, positions=longest, **shape)
 
-    if sizes.llama and kind != "generator":
-        raise errors.UserError(
-            f"{model.init_from} is a decoder-only model, which can start a generator but not the "
-            f"{kind}. Name an encoder for that."
-        )
-    if kind != "generator":
+    recipe, rank = recipes.choose(kind, size, corpus.source), getattr(model, "lora_rank", 0)
+    if isinstance(sizes, DecoderConfig):
+        if kind != "generator":
+            raise errors.UserError(
+                f"{model.init_from} is a decoder-only model, which can start a generator but not "
+                f"the {kind}. Name an encoder for that."
+            )
+        sizes = sizes.replace(lora_rank=rank)
+        recipe = recipes.for_pretrained_decoder(recipe, sizes.width, rank)
+    elif kind != "generator":
         sizes = sizes.without_decoder()
+    elif rank:
+        raise errors.UserError(
+            "config.model.lora_rank needs a pretrained decoder as config.model.init_from. "
+            "Set it to 0."
+        )
     elif not sizes.decoder_layers:  # From scratch, or from an encoder alone.
         assert isinstance(model, settings.DialogueModel)
         sizes = sizes.replace(decoder_layers=model.layers, tied_output=model.tied_output)
-    recipe = recipes.choose(kind, size, corpus.source)
-    if kind == "generator" and isinstance(model, settings.DialogueModel):
-        if sizes.llama:
-            sizes = sizes.replace(lora_rank=model.lora_rank)
-            recipe = recipes.for_pretrained_decoder(recipe, model.lora_rank)
-        elif model.lora_rank:
-            raise errors.UserError(
-                "config.model.lora_rank needs a Llama-family config.model.init_from. Set it to 0."
-            )
     dropout = recipe.dropout if model.dropout is None else model.dropout
-    if not dropout:
+    if not dropout and isinstance(sizes, Architecture):
         sizes = sizes.replace(attention_dropout=0.0)
     sizes = sizes.replace(dropout=dropout, **switches)
     part = parts.Part(parts.Spec(kind=kind, architecture=sizes, features=limits), tokenizer)
-    if start:
-        start.verify(part.module().param_shapes())
     return Plan(part, start, corpus, config.train, recipe)
 
 

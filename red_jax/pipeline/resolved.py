@@ -12,7 +12,7 @@ from red_jax.config import settings
 
 _OPEN = (None, "auto")
 # These follow the devices of each start.
-_HARDWARE_KEYS = ("mesh.data", "microbatch_rows", "scan_layers")
+_HARDWARE_KEYS = ("mesh.data", "mesh.fsdp", "microbatch_rows", "remat", "scan_layers")
 
 
 def flat(config: settings.AnyRun) -> dict[str, Any]:

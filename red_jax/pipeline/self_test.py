@@ -220,4 +220,4 @@ def _first_update(hardware: Hardware) -> tuple[Any, Params]:
     state, train_step, source = _trainer(hardware, _BATCH)
     state, metrics = train_step(state, next(source.updates(range(1))))
     moments = optax.tree.get(state.optimizer, "mu")
-    return jax.device_get((metrics, sharding.make_unshard(_params(), hardware)(moments)))
+    return jax.device_get(metrics), sharding.to_host(moments, _params())

@@ -4,17 +4,29 @@ import dataclasses
 import functools
 import logging
 import pathlib
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from red_jax import recipes
+from red_jax import errors, recipes
 from red_jax.checkpoints import parts, saved_model
 from red_jax.config import settings
 from red_jax.corpora import seen, starter
-from red_jax.pipeline import cache, card, fitting, labelling, origins, plans, resolved, workdir
+from red_jax.features import chat_tokenizer
+from red_jax.pipeline import (
+    cache,
+    card,
+    fitting,
+    labelling,
+    lengths,
+    origins,
+    plans,
+    preview,
+    resolved,
+    workdir,
+)
 from red_jax.pipeline import corpus as corpus_lib
 from red_jax.pipeline.origins import Trained
 from red_jax.pipeline.plans import Plan
@@ -62,10 +74,18 @@ def run(config: settings.AnyRun, folder: Folder, *, profile: bool = False) -> st
         return _run(config, folder, profile)
 
 
-def _run(config: settings.AnyRun, folder: Folder, profile: bool) -> str:
-    given = config
-    hosts.from_leader(lambda: workdir.check(folder, given))
-    workdir.check_hosts(folder, given)
+def dry_run(config: settings.AnyRun, folder: Folder) -> str:
+    """Describes what `run` would do. The work folder is left as it is."""
+    with cache.resuming(hosts.from_leader(lambda: workdir.stored_code(folder))):
+        hosts.from_leader(lambda: workdir.check(folder, config))
+        _, planned, hardware = _prepare(config, folder)
+        return preview.describe(planned, hardware, config.mesh)
+
+
+def _prepare(
+    given: settings.AnyRun, folder: Folder
+) -> tuple[settings.AnyRun, dict[str, Plan | Trained], hardware_lib.Hardware]:
+    """Returns the config with the values that are chosen before training, and its plans."""
     stored = hosts.from_leader(lambda: workdir.with_stored_values(folder, given).model_dump())
     hardware = hardware_lib.detect(stored["precision"], jax.devices(), given.mesh)
     config = settings.from_config(stored | {"precision": np.dtype(hardware.dtype).name})
@@ -74,7 +94,21 @@ def _run(config: settings.AnyRun, folder: Folder, profile: bool) -> str:
         *(config.task, config.size, hardware.devices, jax.default_backend(), hosts.count()),
         config.precision,
     )
-    planned = _plan(config, hosts.from_leader(lambda: workdir.stored_corpora(folder)))
+    begun_on = hosts.from_leader(lambda: workdir.stored_corpora(folder))
+    prepare = functools.cache(functools.partial(corpus_lib.prepare, begun_on=begun_on))
+    config = lengths.complete(config, prepare(settings.Source(**config.data.reading())))
+    return config, _plan(config, prepare), hardware
+
+
+def _run(given: settings.AnyRun, folder: Folder, profile: bool) -> str:
+    hosts.from_leader(lambda: workdir.check(folder, given))
+    workdir.check_hosts(folder, given)
+    config, planned, hardware = _prepare(given, folder)
+    to_train = [plan for plan in planned.values() if isinstance(plan, Plan)]
+    for plan in to_train:
+        plan.fit(recipes.complete(plan.train, plan.recipe, 1), hardware, config.mesh)
+    for plan in to_train:
+        plan.verify()
     with workdir.hold(folder, given, {kind: plan.inputs() for kind, plan in planned.items()}):
         if config.data.source in starter.NAMES:
             _LOG.info(_DEMONSTRATION, settings.PUBLIC_SETS.get(config.task, "empathetic_dialogues"))
@@ -86,14 +120,17 @@ def _run(config: settings.AnyRun, folder: Folder, profile: bool) -> str:
         hosts.from_leader(lambda: _note_prompts(planned, own, best))
         dialogues = _earlier_stages(record, planned, own.corpus, hardware)
         part_folder, add = record.best.folder / config.task, functools.partial(record.add, own)
-        fitting.fit(own, dialogues, hardware, folder, part_folder, add, profile=profile)
+        fitting.fit(
+            own, dialogues, hardware, config.mesh, folder, part_folder, add, profile=profile
+        )
         hosts.from_leader(lambda: _export(record))
     return str(folder.place / saved_model.FINAL)
 
 
-def _plan(config: settings.AnyRun, begun_on: Sequence[str] = ()) -> dict[str, Plan | Trained]:
+def _plan(
+    config: settings.AnyRun, prepare: Callable[[settings.Source], corpus_lib.Corpus]
+) -> dict[str, Plan | Trained]:
     """Reads every corpus and finds every checkpoint. The config's own task comes last."""
-    prepare = functools.cache(functools.partial(corpus_lib.prepare, begun_on=begun_on))
     corpus = prepare(settings.Source(**config.data.reading()))
     if not isinstance(config, settings.PredictorRun):
         return {config.task: plans.labeller(config, config.size, corpus)}
@@ -103,7 +140,13 @@ def _plan(config: settings.AnyRun, begun_on: Sequence[str] = ()) -> dict[str, Pl
         generator = plans.generator(config, corpus)
         switches = generator.part.spec.architecture
         takes_controls = switches.label_embedding or switches.takes_level
-        if takes_controls and config.predictor.trained:
+        if takes_controls and not config.predictor.enabled:
+            if not isinstance(generator.part.tokenizer, chat_tokenizer.ChatTokenizer):
+                raise errors.UserError(
+                    "config.predictor.enabled=False needs a pretrained decoder with its chat "
+                    "template, since no other generator can choose its own controls."
+                )
+        elif takes_controls and config.predictor.trained:
             later["predictor"] = lent = Trained(
                 saved_model.find(config.predictor.trained), "predictor"
             )
@@ -145,7 +188,7 @@ def _earlier_stages(
                 source = plan.folder
             else:
                 own = dialogues or _as_given(plan.corpus)
-                source, schedule = fitting.fit_once(plan, own, hardware)
+                source, schedule = fitting.fit_once(plan, own, hardware, config.mesh)
                 record.add(plan, schedule)
             hosts.from_leader(lambda: parts.copy(source, target))
             hosts.from_leader(folder.push)
@@ -171,7 +214,7 @@ def _note_prompts(planned: dict[str, Plan | Trained], own: Plan, model: pathlib.
     for plan in (planned[kind] for kind in planned.keys() - settings.PUBLIC_SETS):
         if isinstance(plan, Trained):
             earlier.append(plan.lender)
-        elif plan.start and plan.start.shapes is None:
+        elif plan.start and plan.start.is_saved_model:
             earlier.append(saved_model.find(plan.start.name))
     seen.write(model, set(stored.tolist()).union(*(m.training_prompts() or () for m in earlier)))
 

@@ -17,7 +17,7 @@ from red_jax.runtime import hosts
 from red_jax.system import folders, paths, storage
 from red_jax.system.folders import Folder
 
-FORMAT = 2
+FORMAT = 3
 _RECORD = saved_model.RUN
 _SHARING_SECONDS = 5  # A network file system may be slow to show a new file.
 _OUTPUTS = (
@@ -115,9 +115,12 @@ def hold(folder: Folder, config: settings.AnyRun, inputs: dict[str, Any]) -> Ite
     def take() -> None:
         stack.enter_context(folder.hold(refuse))
         check(folder, config)
-        if record := _read(folder):
-            _compare(folder, record["inputs"], inputs)
-        began = _began_with(record) if record else FORMAT
+        began = _began_with(record) if (record := _read(folder)) else FORMAT
+        if record:
+            before, start = record["inputs"], inputs.get("generator", {}).get("starting weights")
+            if began < 3 and start:  # Format 2 fingerprinted a decoder's tokenizer in another way.
+                before["generator"]["tokenizer"] = inputs["generator"]["tokenizer"]
+            _compare(folder, before, inputs)
         folder.pull(*_OUTPUTS)
         record = {
             "format": FORMAT,

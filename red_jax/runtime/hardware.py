@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import functools
 import platform
+import sys
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,10 +19,10 @@ from jax.typing import DTypeLike
 
 from red_jax import errors
 from red_jax.config import settings
-from red_jax.runtime import tracing_cache
+from red_jax.runtime import sharding, tracing_cache
+from red_jax.runtime.sharding import ROWS
 from red_jax.system import machine, paths
 
-DATA, FSDP = ROWS = "data", "fsdp"  # The rows of a batch are divided over both axes.
 _FORWARD_ROWS = 256  # About what a pool of short texts fills. With more, some devices would idle.
 
 
@@ -38,6 +39,8 @@ class Hardware:
     # On a CPU, padding costs time even in a tiny microbatch, so an update has only as many as it
     # needs. An accelerator is faster with the same shapes at every step.
     static_shapes: bool
+    memory: int  # In bytes, of each device.
+    max_tokens: int = sys.maxsize  # Those of one network that fit in it at a time.
 
     @property
     def devices(self) -> int:
@@ -53,10 +56,19 @@ class Hardware:
         """Returns this host's devices alone."""
         return dataclasses.replace(self, mesh=_mesh(self.mesh.local_devices, settings.Mesh()))
 
+    def with_fsdp(self, fsdp: int) -> "Hardware":
+        """Returns the same devices, with the weights divided among groups of so many."""
+        mesh = _mesh(list(self.mesh.devices.flat), settings.Mesh(fsdp=fsdp))
+        return dataclasses.replace(self, mesh=mesh)
+
     def forward_rows(self, length: int) -> int:
         """Returns the rows of a microbatch that is not trained on, over all devices."""
-        most = min(self.microbatch_tokens // 2 // length, _FORWARD_ROWS // self.devices)
-        return max(most, 1) * self.devices
+        tokens = min(self.microbatch_tokens // 2, self.max_tokens)
+        return max(min(tokens // length, _FORWARD_ROWS // self.devices), 1) * self.devices
+
+    def training_tokens(self, width: int) -> int:
+        """Returns the most tokens that one device is given at a time, for a network so wide."""
+        return min(int(self.microbatch_tokens * min(1, 300 / width)), self.max_tokens)
 
     def replicate(self, tree: Any) -> Any:
         return jax.device_put(tree, self.sharding())
@@ -69,17 +81,21 @@ class Hardware:
     ) -> Callable[[Any, Any], Any]:
         """Compiles `function(params, rows)` to run on each device's share of the rows.
 
+        The parameters are whole on each device, or `sharding.boxed`.
         With a description of the function, a command on a CPU traces it only in its first run.
         """
 
-        @functools.wraps(function)
         def precise(params: Any, rows: Any) -> Any:
             with self.matmul_precision():
-                return function(params, rows)
+                return function(sharding.gather_unstacked(params), rows)
 
-        sharded = jax.shard_map(
-            precise, mesh=self.mesh, in_specs=(P(), P(ROWS)), out_specs=P(ROWS), check_vma=False
-        )
+        @functools.wraps(function)
+        def sharded(params: Any, rows: Any) -> Any:
+            specs = sharding.specs_of_boxes(params), P(ROWS)
+            return jax.shard_map(
+                precise, mesh=self.mesh, in_specs=specs, out_specs=P(ROWS), check_vma=False
+            )(params, rows)
+
         if description is None or self.devices > 1 or self.static_shapes:
             return jax.jit(sharded)
         return tracing_cache.program((description, self.dtype), jax.jit(sharded))
@@ -101,27 +117,34 @@ def detect(
         return accelerator(mesh, precision)
     dtype = jnp.bfloat16 if precision == "bfloat16" else jnp.float32
     sizes = {"microbatch_tokens": 2048, "loss_chunk": 512, "search_rows": 256}
-    return Hardware(mesh, dtype, align=8, **sizes, static_shapes=False)
+    return Hardware(mesh, dtype, align=8, **sizes, static_shapes=False, memory=_memory(mesh))
 
 
 def accelerator(mesh: Mesh, precision: settings.Precision) -> Hardware:
     """Returns the choices for a TPU or a GPU."""
     dtype = jnp.float32 if precision == "float32" else jnp.bfloat16
     sizes = {"microbatch_tokens": 65536, "loss_chunk": 2048, "search_rows": 2048}
-    return Hardware(mesh, dtype, align=64, **sizes, static_shapes=True)
+    return Hardware(mesh, dtype, align=64, **sizes, static_shapes=True, memory=_memory(mesh))
+
+
+def _memory(mesh: Mesh) -> int:
+    """An accelerator's limit is that of JAX's allocator. CPU devices share the machine's memory."""
+    limit = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit")
+    return limit or machine.memory() // len(mesh.local_devices)
 
 
 def _mesh(devices: Sequence[jax.Device], shape: settings.Mesh) -> Mesh:
-    data = shape.data or len(devices) // shape.fsdp
-    if data * shape.fsdp != len(devices):
+    fsdp = shape.fsdp or max(len(devices) // (shape.data or len(devices)), 1)
+    data = shape.data or len(devices) // fsdp
+    if data * fsdp != len(devices):
         raise errors.UserError(
-            f"config.mesh.data ({shape.data or 'the rest'}) times config.mesh.fsdp ({shape.fsdp}) "
+            f"config.mesh.data ({shape.data or 'the rest'}) times config.mesh.fsdp ({fsdp}) "
             f"must be the number of devices, which is {len(devices)}."
         )
     # Adjacent devices share the `fsdp` axis, which keeps its traffic within a host.
     ordered = sorted(devices, key=lambda device: (device.process_index, device.id))
     # Explicit axes would break Linen's `Embed`.
-    return Mesh(np.reshape(np.array(ordered), (data, shape.fsdp)), ROWS, (AxisType.Auto,) * 2)
+    return Mesh(np.reshape(np.array(ordered), (data, fsdp)), ROWS, (AxisType.Auto,) * 2)
 
 
 def prepare_process() -> None:
@@ -134,9 +157,13 @@ def prepare_process() -> None:
             jax.config.update("jax_logging_level", "CRITICAL")
     if not jax.distributed.is_initialized():
         machine.leave_slice()
-    elif all(device.id != 0 for device in jax.local_devices()):
+    elif jax.default_backend() == "tpu" and all(device.id != 0 for device in jax.local_devices()):
         # A TPU can crash on a cached program for devices that lack device 0 (jax-ml/jax#38004),
-        # and such are this host's programs for labelling and validation.
+        # and such are this host's programs for labelling.
+        jax.config.update("jax_enable_compilation_cache", False)
+    elif jax.default_backend() == "gpu" and jax.process_count() > 1:
+        # GPU processes share their autotuning, and each waits for the others' part. One that found
+        # its program in a cache would never post its own, and JAX lets only the first one write.
         jax.config.update("jax_enable_compilation_cache", False)
     tracing_cache.enable(paths.cache() / "traced")
     if not jax.config.values["jax_compilation_cache_dir"]:

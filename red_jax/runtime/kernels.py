@@ -14,6 +14,9 @@ import jax.numpy as jnp
 F = TypeVar("F", bound=Callable[..., Any])
 
 MASKED = -1e9  # Finite, so that a padding token, which may attend to nothing, gets no NaN.
+# A CPU holds 16-bit weights as integers with the same bits. XLA would otherwise widen every layer's
+# to float32 before it runs the first, which takes twice their memory again.
+BITS = {jnp.dtype("bfloat16"): jnp.dtype("uint16"), jnp.dtype("float16"): jnp.dtype("int16")}
 
 
 def on_cpu(fast: Callable[..., Any]) -> Callable[[F], F]:
@@ -31,6 +34,12 @@ def on_cpu(fast: Callable[..., Any]) -> Callable[[F], F]:
         return cast(F, choose)
 
     return decorate
+
+
+def from_bits(weights: jax.Array) -> jax.Array:
+    """Returns weights as floats, if they are held as in `BITS`."""
+    floats = {bits: dtype for dtype, bits in BITS.items()}.get(weights.dtype)
+    return weights if floats is None else jax.lax.bitcast_convert_type(weights, floats)
 
 
 def matmul(a_MK: jax.Array, b_KN: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ from red_jax import errors
 
 _LOG = logging.getLogger(__name__)
 _PCI_DEVICES = pathlib.Path("/sys/bus/pci/devices")
+_CONTAINER_LIMIT = pathlib.Path("/sys/fs/cgroup/memory.max")
 _GOOGLE = "0x1ae0"
 _TPU_CHIPS = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}  # v2 to 7x.
 _GPU_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
@@ -29,6 +30,13 @@ def tpu_chips() -> int:
 def has_accelerator() -> bool:
     has_gpu = any(pathlib.Path(name).exists() for name in _GPU_FILES)
     return (has_gpu and not _only_cpu()) or tpu_chips() > 0
+
+
+def memory() -> int:
+    """Returns the bytes of main memory, or a container's limit if that is lower."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
+    return min(total, int(limit)) if limit.isdigit() else total
 
 
 def hosts_of_slice() -> int:

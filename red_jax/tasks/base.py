@@ -32,9 +32,8 @@ class Task(abc.ABC):
     def summary(self, sums: dict[str, np.ndarray], count: int) -> dict[str, float]:
         """Returns the figures for `count` examples. One of them is `loss`."""
 
-    def with_architecture(self, **changes: Any) -> Self:
-        module = self.module.clone(architecture=self.module.architecture.replace(**changes))
-        return dataclasses.replace(self, module=module)  # type: ignore[type-var]
+    def with_module(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, module=self.module.clone(**changes))  # type: ignore[type-var]
 
     def cost(self, summary: dict[str, float]) -> float:
         """The checkpoint for which this is lowest is kept."""

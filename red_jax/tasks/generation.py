@@ -5,12 +5,13 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from red_jax import losses, records
 from red_jax.config import settings
 from red_jax.features.examples import Examples
 from red_jax.models.base import LanguageModel, Output
-from red_jax.models.inputs import Batch, Params
+from red_jax.models.inputs import CONTROL, Batch, Params
 from red_jax.tasks import base
 
 _COUNTED_TOKENS = 10_000_000
@@ -30,6 +31,8 @@ class GeneratorTask(base.Task):
         x_ND, output, targets_N = predictions = self._predictions(params, batch, key)
         if self.token_loss:
             return losses.weighted_sum(self.token_loss, *predictions, weights_N, self.chunk)
+        if output.cap is not None:  # The faster forms need logits that are linear in `x`.
+            return losses.weighted_sum(self._cross_entropy, *predictions, weights_N, self.chunk)
         total = losses.weighted_nll(x_ND, _aligned(output), targets_N, weights_N, self.chunk)
         if smoothing := self.weights.label_smoothing:
             total += smoothing * jnp.sum(weights_N * losses.smoothing_gap(*predictions))
@@ -40,7 +43,9 @@ class GeneratorTask(base.Task):
         weights_N, real_N = self._token_weights(batch), batch.response.is_target().ravel()
         x_ND, output, targets_N = self._predictions(params, batch, None)
         nll_N = losses.token_nll(x_ND, _aligned(output), targets_N, real_N, self.chunk)
-        return {"loss": jnp.sum(nll_N * weights_N), "nll": nll_N.sum(), "tokens": real_N.sum()}
+        words_N = real_N & (batch.response.segment.ravel() != CONTROL)
+        loss = jnp.sum(nll_N * weights_N)
+        return {"loss": loss, "nll": nll_N.sum(where=words_N), "tokens": words_N.sum()}
 
     def summary(self, sums: dict[str, np.ndarray], count: int) -> dict[str, float]:
         return {
@@ -59,6 +64,11 @@ class GeneratorTask(base.Task):
         if self.weights.token_weights == "rationale" and not (self.weights.floor or self.reweigh):
             return entries["has_rationale"].sum(axis=1) > 0
         return super().has_loss(entries)
+
+    def _cross_entropy(self, logits_NV: jax.Array, targets_N: jax.Array) -> jax.Array:
+        wanted_NV = jax.nn.one_hot(targets_N, logits_NV.shape[1])
+        smoothed_NV = optax.smooth_labels(wanted_NV, self.weights.label_smoothing)
+        return optax.softmax_cross_entropy(logits_NV, smoothed_NV)
 
     def _token_weights(self, batch: Batch) -> jax.Array:
         end = self.module.end_token

@@ -12,8 +12,10 @@ import numpy as np
 from red_jax import recipes
 from red_jax.features import packing
 from red_jax.features.examples import Examples
+from red_jax.models import decoder
 from red_jax.models.inputs import Array, Batch, Tokens
 from red_jax.runtime import hardware as hardware_lib
+from red_jax.runtime import sharding
 from red_jax.tasks import base
 from red_jax.training import shapes
 
@@ -45,7 +47,7 @@ class BatchLoader:
             examples.entries,
             hardware,
             with_response=task.module.reads_response,
-            gaps=bool(task.module.architecture.llama),
+            gaps=isinstance(task.module, decoder.Decoder),
         )
         samples = [examples.entries[self._with_loss(step)] for step in range(_SAMPLED_UPDATES)]
         width, rows = task.module.architecture.width, schedule.microbatch_rows
@@ -84,7 +86,7 @@ class BatchLoader:
 
     def updates(self, steps: range) -> Iterator[Update]:
         """Yields the steps' updates on the devices, prepared while the ones before them run."""
-        by_row, whole = self._hardware.sharding(None, hardware_lib.ROWS), self._hardware.sharding()
+        by_row, whole = self._hardware.sharding(None, sharding.ROWS), self._hardware.sharding()
 
         def prepare(step: int) -> Update:
             update = self.update(step)

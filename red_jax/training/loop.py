@@ -11,7 +11,7 @@ import jax
 
 from red_jax.checkpoints import store
 from red_jax.runtime import hosts, sharding
-from red_jax.runtime.hardware import FSDP
+from red_jax.runtime.sharding import FSDP
 from red_jax.system import folders, progress
 from red_jax.training import loader, metrics_log, preemption, throughput, validation
 from red_jax.training import step as step_lib

@@ -81,7 +81,7 @@ def cheapest(
     widest: Layout, samples: Sequence[np.ndarray], updates: int, width: int, hardware: Hardware
 ) -> Shapes:
     """Returns the shapes that waste the least on updates like the samples."""
-    narrowness, budget = 300 / width, _budget(width, hardware)
+    narrowness, budget = 300 / width, hardware.training_tokens(width)
 
     def costs(row: Layout, overflow: Layout | None) -> Iterator[tuple[float, Shapes]]:
         short = [entries[packing.fits(entries, row)] for entries in samples]
@@ -118,13 +118,9 @@ def static(
     needed_U = np.array([packing.place(entries, row).rows for entries in samples])
     ample = max(needed_U.max(), needed_U.mean() + _STANDARD_DEVIATIONS * needed_U.std(), 1)
     on_each = math.ceil(ample / hardware.devices)
-    count = math.ceil(on_each / (rows or max(_budget(width, hardware) // _length(row), 1)))
+    count = math.ceil(on_each / (rows or max(hardware.training_tokens(width) // _length(row), 1)))
     main = row._replace(rows=rows or math.ceil(on_each / count))
     return Shapes(hardware.devices, main, microbatches=count)
-
-
-def _budget(width: int, hardware: Hardware) -> int:
-    return int(hardware.microbatch_tokens * min(1, 300 / width))
 
 
 def _cost(layout: Layout) -> float:

@@ -10,18 +10,15 @@ import optax
 from jax.sharding import PartitionSpec as P
 
 from red_jax import recipes
-from red_jax.models import lora
+from red_jax.models import decoder, lora
 from red_jax.models.inputs import Batch, Params
 from red_jax.runtime import sharding
-from red_jax.runtime.hardware import FSDP, ROWS, Hardware
+from red_jax.runtime.hardware import Hardware
+from red_jax.runtime.sharding import FSDP, ROWS
 from red_jax.tasks import base
 from red_jax.training.loader import Update
 
 Metrics = dict[str, jax.Array]
-
-# On a CPU, a scan over layers copies their weights and activations. So many updates repay the time
-# that unrolled layers take to compile.
-_STEPS_TO_UNROLL = 200
 
 
 class State(NamedTuple):
@@ -46,7 +43,7 @@ def make_optimizer(schedule: recipes.Schedule) -> optax.GradientTransformation:
         schedule.beta2,
         schedule.epsilon,
         weight_decay=schedule.weight_decay,
-        mask=lambda params: jax.tree.map(lambda x: x.ndim > 1, params),
+        mask=lambda params: jax.tree.map_with_path(_is_matrix, params),
     )
     clip = optax.clip_by_global_norm(schedule.clip_norm) if schedule.clip_norm else optax.identity()
     return optax.chain(clip, adam)
@@ -72,16 +69,17 @@ def make_step(
     """Compiles one update of a state that `sharding.shard` has sharded. The state is donated."""
     optimizer, shapes = make_optimizer(schedule), task.module.param_shapes()
     by_row: Any = P(None, ROWS)  # One spec stands for every array of the microbatches.
-    # Without rematerialisation, the backward pass would keep every layer's gathered weights.
-    remat = schedule.remat or hardware.mesh.shape[FSDP] > 1
-    scan = schedule.scan_layers
-    if scan is None:
-        scan = hardware.static_shapes or schedule.schedule_steps < _STEPS_TO_UNROLL
-    # Merging the adapters once an update spares a CPU two thin products for each projection. It
-    # costs a copy of the kernels, as a scan does too, and bfloat16 would round small adapters away.
-    merge = bool(task.module.frozen_base) and hardware.dtype == jnp.float32
-    merge = merge and not (scan or remat or hardware.static_shapes)
-    task = task.with_architecture(remat=remat, scan_layers=scan, gaps=True, merged_adapters=merge)
+    is_whole, merge = hardware.mesh.shape[FSDP] == 1, False
+    if isinstance(task.module, decoder.Decoder):
+        remat, unroll = bool(schedule.remat), schedule.scan_layers is False
+        task = task.with_module(gaps=True, unroll=unroll)
+        # Merging the adapters once an update spares a CPU two thin products for each projection.
+        # It costs a copy of the weights, and bfloat16 would round small adapters away.
+        merge = bool(task.module.frozen_base) and hardware.dtype == jnp.float32
+        merge = merge and unroll and is_whole and not (remat or hardware.static_shapes)
+    else:  # Without rematerialisation, the backward pass would keep every gathered weight.
+        remat = bool(schedule.remat) or not is_whole
+    task = task.with_module(architecture=task.module.architecture.replace(remat=remat))
 
     # Each device adds up its own rows' gradients, which are all-reduced once, at the end.
     @jax.shard_map(
@@ -94,11 +92,10 @@ def make_step(
         shards: Params, update: Update, key: jax.Array
     ) -> tuple[jax.Array, Params]:
         if merge:
-            copy = jax.tree.map(lambda x: x, shards[lora.BASE])
-            shards = shards | {lora.BASE: lora.merge(copy, shards[lora.NAME])}
+            shards = shards | {lora.BASE: lora.merged(shards)}
 
         def loss_of(trainable: Params, batch: Batch) -> jax.Array:
-            return task.loss(sharding.boxed(shards | trainable, shapes), batch, key)
+            return task.loss(sharding.boxed(shards | trainable, shapes, hardware), batch, key)
 
         def add(microbatches: Batch, number: jax.Array, sums: tuple[jax.Array, Params]) -> Any:
             batch = jax.tree.map(lambda x: x[number], microbatches)
@@ -130,6 +127,11 @@ def make_step(
         return jax.lax.with_sharding_constraint(state, sharding.layout(state, hardware)), metrics
 
     return jax.jit(train_step, out_shardings=(None, hardware.sharding()), donate_argnums=0)
+
+
+def _is_matrix(path: tuple[Any, ...], weights: jax.Array) -> bool:
+    """A decoder's norms and biases are stacked, so they too have two axes."""
+    return weights.ndim > 1 and not path[-1].key.endswith(("_norm", "_bias"))
 
 
 def _scale_encoder_layers(changes: Params, factor: float) -> Params:

@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from flax import traverse_util
 
-from red_jax.models import epitome
+from red_jax.models import decoder, epitome
 from red_jax.models.base import LanguageModel
 from red_jax.runtime.hardware import Hardware
 from red_jax.tasks import base
@@ -43,18 +43,20 @@ def figures(
 def flops(task: base.Task, context: int, response: int) -> int:
     """Counts the dense layers and the output layer, forward and backward, and no recomputation."""
     module, total = task.module, 0
+    if isinstance(module, decoder.Decoder):
+        weights = sum(map(math.prod, module.architecture.projections.values()))
+        weights *= len(module.architecture.layers)
+        total = 2 * (2 if module.frozen_base else 3) * weights * (context + response)
     for path, shape in traverse_util.flatten_dict(module.param_shapes()).items():
         if path[-1] != "kernel" or not any("layer_" in x or "decoder_" in x for x in path):
             continue
-        if module.architecture.llama:
-            tokens = context + response
-        elif path[0] in ("encoder", epitome.SPEAKER_ENCODER):
+        if path[0] in ("encoder", epitome.SPEAKER_ENCODER):
             tokens = context
         else:
             reads_context = "cross_attention" in path and path[-2] in ("key", "value")
             tokens = context if reads_context else response
         # A product forward, one for the input's gradient, and one for the kernel's.
-        products = 1 if path[0] in task.frozen else 2 if module.frozen_base else 3
+        products = 1 if path[0] in task.frozen else 3
         total += 2 * products * math.prod(shape.shape) * tokens
     if isinstance(module, LanguageModel):
         table = module.architecture.width * module.architecture.vocabulary

@@ -10,10 +10,12 @@ import numpy as np
 from red_jax.checkpoints import store
 from red_jax.features import packing
 from red_jax.features.examples import Examples
+from red_jax.models import decoder
 from red_jax.models.inputs import Batch, Params
-from red_jax.runtime import hosts, sharding
+from red_jax.runtime import sharding
 from red_jax.runtime.hardware import Hardware
 from red_jax.tasks import base
+from red_jax.training import shapes as shapes_lib
 from red_jax.training.job import Job
 
 _LOG = logging.getLogger(__name__)
@@ -24,27 +26,39 @@ def make_validate(
 ) -> Callable[[Params], dict[str, float]]:
     """Returns a function that measures the examples, or always the same `limit` of them.
 
-    Each host takes its share to its own devices, so the shares need not be even.
+    It takes the parameters as training has sharded them, so every host must call it.
     """
-    hardware = hardware.local()
     chosen = np.sort(np.random.default_rng(0).permutation(examples.size)[: limit or None])
-    layout = packing.balanced_layout(
-        examples.entries[chosen], with_response=task.module.reads_response, align=hardware.align
+    gaps, shapes = isinstance(task.module, decoder.Decoder), task.module.param_shapes()
+    layout = shapes_lib.one_row(
+        examples.entries[chosen], hardware, with_response=task.module.reads_response, gaps=gaps
     )
     layout = layout._replace(rows=hardware.forward_rows(layout.context + layout.response))
+    measure = make_measure(task, hardware)
 
-    @hardware.data_parallel
-    def measure(params: Params, batch: Batch) -> base.Sums:
-        return jax.tree.map(lambda total: total[None], task.measure(params, batch))
+    def on_devices(rows: np.ndarray) -> jax.Array:
+        by_row = hardware.sharding(sharding.ROWS)
+        return jax.make_array_from_callback(rows.shape, by_row, lambda own: rows[own])
 
     def validate(params: Params) -> dict[str, float]:
-        params = hardware.replicate(params)
-        batches = packing.microbatches(examples, chosen[hosts.index() :: hosts.count()], layout)
-        own = _add(jax.device_get([measure(params, batch) for batch in batches]))
-        shares = hosts.all_gather({name: [total.tolist()] for name, total in own.items()})
-        return task.summary(_add([share for share in shares if share]), len(chosen))
+        params, shares = sharding.boxed(params, shapes, hardware), []
+        for batch in packing.microbatches(examples, chosen, layout):
+            sums = measure(params, jax.tree.map(on_devices, batch))
+            shares.append({name: np.asarray(x.addressable_data(0)) for name, x in sums.items()})
+        return task.summary(_add(shares), len(chosen))
 
     return validate
+
+
+def make_measure(task: base.Task, hardware: Hardware) -> Callable[[Params, Batch], base.Sums]:
+    """Compiles the measuring of a microbatch. Each device gets every device's sums."""
+    if isinstance(task.module, decoder.Decoder):
+        task = task.with_module(gaps=True)
+
+    def measure(params: Params, batch: Batch) -> base.Sums:
+        return jax.lax.all_gather(task.measure(params, batch), sharding.ROWS)
+
+    return hardware.data_parallel(measure)
 
 
 def describe(figures: dict[str, float]) -> str:
@@ -57,7 +71,7 @@ class BestWeights:
     def __init__(self, job: Job, background: store.BackgroundWriter) -> None:
         self._job = job
         self._store = store.CheckpointStore(job.best_folder, background)
-        self._unshard = sharding.make_unshard(job.task.module.param_shapes(), job.hardware)
+        self._shapes = job.to_store(job.task.module.param_shapes())
         self._validate = make_validate(
             job.task, job.validation, job.schedule.validation_examples, job.hardware
         )
@@ -70,7 +84,6 @@ class BestWeights:
         nothing. So neither `checkpoint_every` nor an earlier `max_steps` changes the result.
         """
         provisional = step % self._job.schedule.validate_every != 0
-        params = self._unshard(params)
         summary, cost = self._validate(params), self._job.task.cost
         self._job.require_finite(step, {"validation loss": summary["loss"]})
         kept = self.facts
@@ -85,7 +98,8 @@ class BestWeights:
         )
         if better:
             self.facts = {"step": step, "validation": summary, "provisional": provisional}
-            self._store.save(step, self._job.to_store(params), self.facts)
+            whole = sharding.to_host(self._job.to_store(params), self._shapes)
+            self._store.save(step, whole, self.facts)
         note = " (kept)" if better else ""
         _LOG.info("%s: step %d, validation %s%s", self._job.name, step, describe(summary), note)
         return summary

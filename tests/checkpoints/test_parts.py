@@ -1,5 +1,5 @@
 from red_jax.checkpoints import parts
-from tests import processes, toys
+from tests import processes
 
 STORED = processes.ROOT / "tests" / "formats" / "2" / "run" / "best" / "generator"
 
@@ -12,4 +12,4 @@ def naming_a_path(folder):
 def test_the_copy_of_an_older_part_loses_its_paths_and_still_loads(tmp_path):
     parts.copy(STORED, copy := tmp_path / "generator")
     assert naming_a_path(STORED) and not naming_a_path(copy)
-    assert parts.read_params(copy, parts.read(copy), toys.devices().sharding())
+    assert parts.read_params(copy, parts.read(copy))

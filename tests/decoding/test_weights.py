@@ -11,7 +11,7 @@ from red_jax.features import packing
 from tests import toys
 
 
-@pytest.mark.parametrize("task", [toys.task("generator"), toys.decoder_task()])
+@pytest.mark.parametrize("task", [toys.task("generator"), toys.decoder_task(lora_rank=2)])
 def test_the_layout_for_a_cpu_changes_no_response(task):
     contexts = packing.one_to_a_row(toys.random_examples(3), 16)
     request = responses.Request(contexts, *np.zeros((2, 3), int), np.arange(3, dtype=np.uint32))
@@ -21,10 +21,3 @@ def test_the_layout_for_a_cpu_changes_no_response(task):
     plain, fast = write(params, request), write(weights.for_cpu(task.module, params), request)
     np.testing.assert_array_equal(fast.tokens_BKT, plain.tokens_BKT)
     np.testing.assert_allclose(fast.scores_BK, plain.scores_BK, rtol=1e-5)
-
-
-def test_a_folded_output_layer_gives_the_same_logits():
-    task = toys.task("generator")
-    output = task.module.apply({"params": toys.params(task)}, method="output")
-    x_ND = np.random.default_rng(0).normal(size=(5, output.table_VD.shape[1])).astype("float32")
-    np.testing.assert_allclose(output.folded()(x_ND), output.logits(x_ND), atol=1e-5)

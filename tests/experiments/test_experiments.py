@@ -3,7 +3,7 @@ import pytest
 from experiments import benchmarks, overlap, prompted, public_data, summary
 from experiments.design import Design, Evaluation, Run, Table, model_of
 from experiments.execution import ExperimentRunner
-from red_jax.checkpoints import parts, pretrained
+from red_jax.checkpoints import pretrained
 from red_jax.corpora import jsonl
 from red_jax.evaluation.metrics import catalogue
 from tests import llama_files, processes
@@ -65,15 +65,15 @@ def test_overlap_counts_shared_sentences_but_not_stock_phrases():
     assert overlap.count_shared(tested, trained) == 1
 
 
-def test_the_prompted_baseline_reads_an_instruction_and_never_the_reference(tmp_path):
-    checkpoint = pretrained.find(str(llama_files.write(tmp_path)), "generator")
-    spec = parts.Spec(
-        kind="generator", architecture=checkpoint.architecture, features=prompted._LIMITS
+def test_the_prompted_baseline_reads_an_instruction_and_never_the_reference(tmp_path, monkeypatch):
+    checkpoint, asked = pretrained.find(str(llama_files.write(tmp_path)), "generator"), []
+    monkeypatch.setattr(
+        prompted.TextGenerator, "generate", lambda _, prompts, how: [asked.extend(prompts)]
     )
-    item = jsonl.from_json({"turns": [{"role": "listener", "text": "Hi."}, "Rain.", "Oh."]}, "1")
-    ids = prompted.prompt(parts.Part(spec, checkpoint.tokenizer), item).context["id"].tolist()
-    assert checkpoint.tokenizer._backend.decode([*ids, checkpoint.tokenizer.start], False) == (
-        f"<|im_start|>{prompted._INSTRUCTION}<|im_end|>\n<|im_start|>assistant\nHi.<|im_end|>\n"
+    item = jsonl.from_json({"turns": ["Rain.", "Oh."]}, "1")
+    prompted.answer(checkpoint, [item])
+    assert checkpoint.tokenizer._backend.decode(asked[0].context["id"].tolist(), False) == (
+        f"<|im_start|>system\n{prompted._LIMITS.system_prompt}<|im_end|>\n"
         "<|im_start|>user\nRain.<|im_end|>\n<|im_start|>assistant\n"
     )
 

@@ -165,3 +165,27 @@ def test_sentence_embeddings_match(transformers):
     theirs_BD /= np.linalg.norm(theirs_BD, axis=1, keepdims=True)
     ours_BD = embedding.find(None, hardware.detect("float32")).sentences(TEXTS)
     assert relative_error(ours_BD, theirs_BD) < 1e-4
+
+
+def test_a_bart_may_keep_its_token_table_in_the_decoder_but_may_lack_no_decoder_weight(tmp_path):
+    import safetensors.numpy
+
+    from red_jax import errors
+    from red_jax.checkpoints import hub
+
+    folder = hub.fetch("facebook/bart-base", weights=True)
+    for name in ("config.json", "tokenizer.json"):
+        (tmp_path / name).write_bytes((folder / name).read_bytes())
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    tables = [tensors.pop(key) for key in list(tensors) if "shared" in key or "embed_tokens" in key]
+    tensors["model.decoder.embed_tokens.weight"] = tables[0]
+
+    def verify():
+        safetensors.numpy.save_file(tensors, tmp_path / "model.safetensors")
+        checkpoint = pretrained.find(str(tmp_path), "generator")
+        checkpoint.verify(generator.Generator(checkpoint.architecture).param_shapes())
+
+    verify()
+    del tensors[next(key for key in tensors if key.endswith("decoder.layers.3.fc1.bias"))]
+    with pytest.raises(errors.UserError, match="has no decoder_3/feed_forward/up/bias"):
+        verify()

@@ -37,9 +37,9 @@ def run(devices, rows, fsdp=1, own_shapes=None, static=False):
     on_each = np.sum([[shard.data.nbytes for shard in shards] for shards in shares], axis=0)
     whole = 3 * sum(leaf.nbytes for leaf in jax.tree.leaves(toys.params(TASK)))  # With Adam's two.
     assert whole / fsdp <= on_each.min() and on_each.max() < 1.1 * whole / fsdp
-    params = sharding.make_unshard(TASK.module.param_shapes(), hardware)(state.params)
+    params = sharding.to_host(state.params, TASK.module.param_shapes())
     validate = validation.make_validate(TASK, EXAMPLES, 0, hardware)
-    return figures, toys.on_host(params), validate(params)
+    return figures, toys.on_host(params), validate(state.params)
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def test_awkward_sizes_are_divided_evenly_and_come_back_whole():
     divided = sharding.shard(arrays, hardware)
     assert {shard.data.nbytes for shard in divided["table"].addressable_shards} == {6284 * 300 * 4}
     assert {shard.data.nbytes for shard in divided["bias"].addressable_shards} == {38 * 4}
-    np.testing.assert_equal(toys.on_host(sharding.make_unshard(arrays, hardware)(divided)), arrays)
+    np.testing.assert_equal(sharding.to_host(divided, arrays), arrays)
 
 
 def test_short_rows_and_a_spare_one_change_nothing(on_one_device):
@@ -99,8 +99,10 @@ def test_scan_rematerialisation_and_sharding_leave_a_decoders_update_as_it_is(lo
 
     def updated(hardware, **options):
         train_step, *inputs = lowered(task, toys.schedule(epsilon=1e-3, **options), hardware)
-        unshard = sharding.make_unshard(task.module.param_shapes(), hardware)
-        return jax.tree.leaves(toys.on_host(unshard(train_step(*inputs)[0].params)))
+        params = train_step(*inputs)[0].params
+        validate = validation.make_validate(task, EXAMPLES, 0, hardware)
+        whole = sharding.to_host(params, task.module.param_shapes())
+        return jax.tree.leaves((whole, validate(params)))
 
     plain = updated(toys.devices(), scan_layers=False)
     for other in (updated(toys.devices(), remat=True), updated(toys.devices(4, fsdp=4))):

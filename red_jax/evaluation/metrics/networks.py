@@ -16,7 +16,7 @@ from red_jax.evaluation.metrics import catalogue, classification, perplexity, re
 from red_jax.evaluation.metrics.bootstrap import Scores
 from red_jax.evaluation.prompts import Prompt
 from red_jax.features.examples import Example
-from red_jax.inference import labellers, scoring
+from red_jax.inference import labellers, own_controls, scoring
 from red_jax.inference.contexts import ContextReader
 from red_jax.inference.model import Model
 from red_jax.records import Dialogue
@@ -73,7 +73,7 @@ class ModelEvaluator:
         scores = perplexity.score(references, nll_N, sample.bootstrap(self._given))
         if not exact:
             return scores | {"exact_perplexity": errors.Missing("--exact is 0.")}
-        if self._model.network("generator").part.spec.architecture.llama:
+        if self._model.network("generator").part.is_decoder:
             reason = "A decoder-only model would need a whole pass for each intent and level."
             return scores | {"exact_perplexity": errors.Missing(reason)}
         nll_MIL = measure("exact perplexity", scorer.nll_for_all_controls, exact)
@@ -207,9 +207,13 @@ class ModelEvaluator:
             text = part.tokenizer.decode(ids) if is_cut else item.turns[-1].text
             sizes.append(len(text.encode()))
         log_prior_NIL = np.zeros((len(examples), scorer.intents, scorer.levels))
-        if scorer.intents > 1:
+        if "predictor" not in self.saved.parts and scorer.intents * scorer.levels > 1:
+            log_prior_NIL -= scorer.nll(own_controls.as_targets(featuriser, examples))[
+                :, None, None
+            ]
+        elif scorer.intents > 1:
             log_prior_NIL += self._predictions[0][:, :, None]
-        if scorer.levels > 1:
+        if scorer.levels > 1 and self._predictions:
             log_prior_NIL += self._predictions[1][:, None, :]
         return perplexity.References(examples, np.array(sizes), np.array(cuts), log_prior_NIL)
 

@@ -31,7 +31,7 @@ def test_responses_in_the_gaps_after_their_contexts_give_the_same_loss_and_gradi
     layout = packing.Layout(rows=8, context=48, response=24, slots=4, gaps=True)
     (with_gaps,) = packing.microbatches(stacked, np.arange(12), layout)
     assert with_gaps.slots.filled.sum(axis=1).max() > 1
-    found = jax.jit(jax.value_and_grad(TASK.with_architecture(gaps=True).loss))
+    found = jax.jit(jax.value_and_grad(TASK.with_module(gaps=True).loss))
     plain = jax.jit(jax.value_and_grad(TASK.loss))(PARAMS, toys.batch(stacked), KEY)
     jax.tree.map(close, found(PARAMS, with_gaps, KEY), plain)
 
@@ -44,21 +44,21 @@ def test_a_long_row_read_in_blocks_gives_the_same_loss_and_gradients():
 
 def test_merged_adapters_get_the_gradients_of_separate_ones():
     batch, adapters = toys.batch(toys.random_examples(12)), PARAMS[lora.NAME]
-    merged = lora.merge(jax.tree.map(np.array, PARAMS[lora.BASE]), adapters)
+    merged = lora.merged(PARAMS)
 
     def run(task, base):
         loss = jax.value_and_grad(lambda x: task.loss({lora.BASE: base, lora.NAME: x}, batch, KEY))
         return jax.jit(loss)(adapters)
 
-    found = run(TASK.with_architecture(merged_adapters=True), merged)
+    found = run(TASK, merged)
     jax.tree.map(close, found, run(TASK, PARAMS[lora.BASE]))
 
 
 @pytest.mark.parametrize("how", [{"beam_size": 3}, {"method": "sample", "candidates": 3}])
 def test_every_candidates_score_from_the_cache_is_that_of_a_full_pass(how):
     rng = np.random.default_rng(0)
-    prompts = [examples.Example(toys.tokens(rng.integers(4, 50, n))) for n in (5, 32, 70)]
-    contexts = packing.one_to_a_row(examples.stack(prompts), 72)
+    prompts = [examples.Example(toys.tokens(rng.integers(4, 50, n))) for n in (5, 32, 129)]
+    contexts = packing.one_to_a_row(examples.stack(prompts), 136)
     request = responses.Request(contexts, *np.zeros((2, 3), int), np.arange(3, dtype=np.uint32))
     rules = Rules(toys.START, toys.END, max_length=6, min_length=6)
     write = functools.partial(responses.write, TASK.module, rules, settings.Decoding(**how))
@@ -69,14 +69,14 @@ def test_every_candidates_score_from_the_cache_is_that_of_a_full_pass(how):
         assert len(np.unique(tokens_KT, axis=0)) == 3 and (np.diff(scores_K) <= 0).all()
         for tokens_T, score in zip(tokens_KT, scores_K, strict=True):
             one = examples.stack([prompt._replace(response=toys.tokens(tokens_T))])
-            nll = measure(PARAMS, toys.batch(one, context=72))["nll"]
+            nll = measure(PARAMS, toys.batch(one, context=136))["nll"]
             assert float(nll) == pytest.approx(-6 * float(score), rel=1e-4)
 
 
 def test_merged_adapters_compute_what_separate_ones_do_and_new_ones_change_nothing():
     batch, plain = toys.batch(toys.random_examples(4)), jax.jit(toys.decoder_task().loss)
     adapted, base = jax.jit(TASK.loss), {"base": PARAMS["base"]}
-    merged = {"base": lora.merge(toys.on_host(PARAMS["base"]), PARAMS["lora"])}
+    merged = {"base": lora.merged(PARAMS)}
     assert plain(merged, batch, KEY) == pytest.approx(float(adapted(PARAMS, batch, KEY)), rel=1e-4)
     assert plain(merged, batch, KEY) != pytest.approx(float(plain(base, batch, KEY)), rel=1e-2)
     new = base | {"lora": TASK.module.initial_params(0)["lora"]}
