@@ -20,6 +20,7 @@ usage: launch/tpu.sh [--dry-run] ACTION
   delete [--yes]                          Delete the machine, and all that is on its disks.
 
 TPU_PROJECT, TPU_ZONE and TPU_NAME name the machine. --dry-run prints commands, and runs none.
+run passes HF_TOKEN, if it is set, to COMMAND.
 END
 }
 
@@ -281,7 +282,37 @@ delete() {
 
 # --- The command ---
 
-start() { ask_workers start "$(date +%s)-$$-$restarts" "$digest" "${words[@]}"; }
+# The two functions that expand HF_TOKEN are subshells, in which `bash -x` is turned off.
+holds_token() (
+  set +x
+  [[ -n ${HF_TOKEN:-} && $1 == *"$HF_TOKEN"* ]]
+)
+
+write_token() (
+  set +x
+  umask 077
+  printf %s "$HF_TOKEN" >"$1" # A builtin, so it has no command line.
+)
+
+# send_token ID: leaves HF_TOKEN on every worker, for the start with that ID.
+# It goes as a file. gcloud logs its arguments, and its standard input is used up by the first
+# connection, so other workers and retries get none. scp gives a new file the mode of its source.
+send_token() {
+  local file=$scratch/hf_token status=0
+  [[ -n ${HF_TOKEN:+set} ]] || return 0
+  { $dry_run || write_token "$file"; } &&
+    tpus tpu-vm scp "$file" "$TPU_NAME:.red_jax_token.$1" --worker=all >"$scratch/errors" 2>&1 ||
+    status=$?
+  rm -f "$file"
+  ((status == 0)) || say "HF_TOKEN could not be copied to every worker."
+  return $status
+}
+
+start() {
+  local id
+  id=$(date +%s)-$$-$restarts
+  send_token "$id" && ask_workers start "$id" "$digest" "${words[@]}"
+}
 
 # Shows the output until the command ends anywhere, or the machine is taken.
 follow() {
@@ -362,6 +393,10 @@ first_attempt() {
 
 run() {
   local most=10 then_delete=false restarts=0 exit_status='' statuses='' words digest outcome
+  if holds_token "${*:-}"; then
+    die "The command holds the value of HF_TOKEN, which ps and logs would show. Leave it out:" \
+      "run passes HF_TOKEN on by itself."
+  fi
   while [[ ${1:-} == -* ]]; do
     case $1 in
       --restarts=*) most=${1#*=} ;;
@@ -442,6 +477,7 @@ stop() {
 }
 
 main() {
+  export -n HF_TOKEN # gcloud and ssh have no use for it.
   if [[ ${1:-} == --dry-run ]]; then dry_run=true && shift; fi
   # Anywhere else it would be ignored or passed on, while the user believes that nothing happens.
   if [[ " $* " == *" --dry-run "* ]]; then die "--dry-run goes first: launch/tpu.sh --dry-run ..."; fi

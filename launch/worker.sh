@@ -6,6 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 JOB=$HOME/.red_jax_job
+TOKEN=$HOME/.red_jax_token # tpu.sh copies HF_TOKEN to $TOKEN.ID before a start.
 SECONDS_TO_SAVE=120
 mkdir -p "$JOB"
 touch "$JOB/log"
@@ -15,12 +16,19 @@ running() { ! flock --nonblock --shared "$JOB/lock" true; }
 
 stored() { cat "$JOB/$1" 2>/dev/null || true; }
 
+forget_tokens() { rm -f "$TOKEN".*; }
+
 # start ID DIGEST COMMAND...
 start() {
   # gcloud repeats a call whose connection broke, and that must not start the command twice.
   if [[ $(stored id) == "$1" ]]; then return; fi
   exec 9>"$JOB/lock"
   flock --wait 5 9
+  if [[ -e $TOKEN.$1 ]]; then
+    HF_TOKEN=$(tr -d '[:space:]' <"$TOKEN.$1") # A pasted token may end in a line break.
+    export HF_TOKEN
+  fi
+  forget_tokens
   rm -f "$JOB/status" "$JOB/stopped"
   echo "$2" >"$JOB/digest"
   wc -l <"$JOB/log" >"$JOB/seen"
@@ -30,10 +38,23 @@ start() {
   echo "$1" >"$JOB/id"
 }
 
+# Copies its input with HF_TOKEN masked. sed would have the token on its command line.
+mask_token() {
+  local line LC_ALL=C
+  trap '' TERM # The command still writes while it saves.
+  while IFS= read -r line || [[ -n $line ]]; do
+    printf '%s\n' "${line//"$HF_TOKEN"/[HF_TOKEN]}"
+  done
+}
+
 supervise() {
   local status=0
   trap : TERM # The command gets the signal too, and its status is still wanted.
-  "$@" || status=$?
+  if [[ -n ${HF_TOKEN:-} ]]; then
+    "$@" 2>&1 | mask_token || status=$?
+  else
+    "$@" || status=$?
+  fi
   if [[ -n $(tail -c 1 "$JOB/log") ]]; then echo; fi # Only whole lines are reported.
   echo "$status" >"$JOB/status"
 }
@@ -65,6 +86,7 @@ poll() {
 logs() { tail -n "$1" "$JOB/log" | sed 's/^/> /'; }
 
 stop() {
+  forget_tokens # Of a start that failed.
   running || return 0
   touch "$JOB/stopped"
   kill -TERM -- "-$(stored group)" || true # It may have just ended.

@@ -3,7 +3,9 @@
 It accepts only flags that gcloud's reference lists, and runs each worker's command for real.
 Tests steer it through files: `state` has the machine's states to come, one for each listing, of
 which the last stays; `granted` replaces the states of a new request; `offline` fails that many
-listings; and `repeat` sends each remote command twice, as gcloud does when a connection breaks.
+listings; `repeat` sends each remote command twice, as gcloud does when a connection breaks; and a
+worker with a file `full` in its home takes no copies. `calls` records the arguments, as gcloud's
+own log does.
 """
 
 import json
@@ -74,12 +76,28 @@ def reachable(flags):
 
 
 def scp(names, flags):
+    """As OpenSSH without -p: only a new file gets its source's mode, less the umask."""
+    source = pathlib.Path(names[0])
+    mode = source.stat().st_mode & 0o777
+    failed = False
     for home in reachable(flags):
-        shutil.copy(names[0], home / names[1].partition(":")[2])
+        print(f"SCP: Attempting to connect to worker {home.name}...", file=sys.stderr)
+        target = home / names[1].partition(":")[2]
+        if (home / "full").exists():  # The other workers still get theirs.
+            print(f"scp: {target.name}: No space left on device", file=sys.stderr)
+            failed = True
+            continue
+        if not target.exists():
+            target.touch(mode)
+        target.write_bytes(source.read_bytes())
+    sys.exit(int(failed))
 
 
 def ssh(names, flags):
-    """Workers write straight to our own output, and gcloud's narration goes to standard error."""
+    """Workers write straight to our own output, and gcloud's narration goes to standard error.
+
+    All connections share our standard input, so what one has read is lost to the rest.
+    """
     if "output-directory" in flags:  # As in command_lib/compute/tpus/tpu_vm/ssh.py.
         sys.exit("ERROR: Unable to write file [None/0.log]: No such file or directory")
     repeats = (CLOUD / "repeat").exists()
@@ -96,6 +114,7 @@ def main(words):
     with (CLOUD / "calls").open("a") as calls:
         print(json.dumps(words), file=calls)
     assert words[:2] == ["compute", "tpus"]
+    os.umask(0o022)  # The workers', whatever the caller's is.
     names = [word for word in words[4:] if not word.startswith("--")]
     flags = dict(word[2:].partition("=")[::2] for word in words[4:] if word.startswith("--"))
     assert {"project", "zone"} <= set(flags) <= FLAGS[" ".join(words[2:4])] | EVERYWHERE, flags

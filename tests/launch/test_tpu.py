@@ -20,6 +20,8 @@ printf '#!/usr/bin/env bash\\nexec self_test "$@"' >red_jax/.venv/bin/python
 chmod +x red_jax/.venv/bin/python"""
 BUCKET = "--workdir=gs://invented/run"
 SPOT = "v5litepod-16", "--spot", "--description=it's  mine"
+TOKEN = "hf_invented'$(id)*&"
+RECORD_TOKEN = 'echo "${HF_TOKEN-unset}" >>~/seen'
 
 
 class Cloud:
@@ -45,6 +47,15 @@ class Cloud:
 
     def read(self, name):
         return [(home / name).read_text() for home in self.homes]
+
+    def files_with(self, text):
+        """Returns the files that hold the text, on the user's computer or on a worker."""
+        files = (path for path in self.shell.folder.rglob("*") if not path.is_symlink())
+        return {path for path in files if path.is_file() and text.encode() in path.read_bytes()}
+
+    def before_gcloud(self, line):
+        script = self.shell.bin / "gcloud"
+        script.write_text(script.read_text().replace("\nexec ", f"\n{line}\nexec "))
 
     def then(self, *states):
         """Returns shell words with which a worker changes the states to come."""
@@ -221,6 +232,113 @@ def test_a_lost_connection_is_waited_out_for_a_time_and_deletes_nothing(ready):
     assert "problem connecting" in said and "may still be running" in said
     assert (ready.folder / "offline").read_text() == "5"
     assert len(ready.calls("create")) == 1 and not ready.calls("delete")
+
+
+@pytest.mark.parametrize("ending", ["", "\r\n"])
+def test_the_token_reaches_every_worker_and_no_command_line_trace_or_file(ready, ending):
+    shell, lines = ready.shell, ready.folder / "command lines"
+    bash = (shell.bin / "bash").resolve()
+    for tool in [path for path in shell.bin.iterdir() if path.is_symlink()]:
+        real = tool.readlink()
+        tool.unlink()
+        tool.write_text(f'#!{bash}\necho "$0 $*" >>"{lines}"\nexec "{real}" "$@"\n')
+        tool.chmod(0o755)
+    ready.before_gcloud('echo "${HF_TOKEN:-}" >>~/environment_of_gcloud')
+    shell.env["HF_TOKEN"] = TOKEN + ending
+    (ready.folder / "repeat").touch()
+    traced = shell.run(shell.bin / "bash", "-x", "launch/tpu.sh", "run", "bash", "-c", RECORD_TOKEN)
+    assert ready.read("seen") == [f"{TOKEN}\n"] * 2
+    assert "+ send_token" in traced.stderr and "hf_invented" not in traced.stdout + traced.stderr
+    assert "worker.sh supervise" in lines.read_text()
+    assert ready.files_with("hf_invented") == {home / "seen" for home in ready.homes}
+
+
+@pytest.mark.parametrize("cause", ["pre-empted", "interrupted"])
+def test_a_restarted_command_gets_the_token_again(ready, cause):
+    ready.shell.env["HF_TOKEN"] = TOKEN
+    (ready.homes[1] / "first").touch()
+    taken = ready.then("SUSPENDED SERVICE") if cause == "pre-empted" else ":"
+    script = f"if rm ~/first; then {taken}; exit 143; fi; {RECORD_TOKEN.replace('>>', '>')}"
+    assert f"{cause}. Restart 1 of" in ready("run", "bash", "-c", script).stderr
+    assert ready.read("seen") == [f"{TOKEN}\n"] * 2
+    assert ready.files_with(TOKEN) == {home / "seen" for home in ready.homes}
+
+
+def test_a_token_that_the_command_prints_is_masked_and_its_status_is_kept(ready):
+    ready.shell.env["HF_TOKEN"] = TOKEN
+    script = '[[ $HOME == */0 ]] && exit; echo "a $HF_TOKEN"; printf %s "$HF_TOKEN" >&2; exit 7'
+    result = ready("run", "bash", "-c", script, status=7)
+    assert result.stdout == "[1] a [HF_TOKEN]\n[1] [HF_TOKEN]\n"
+    assert not ready.files_with(TOKEN)
+
+
+def test_a_command_with_a_token_can_still_write_while_it_saves(ready):
+    ready.shell.env["HF_TOKEN"] = TOKEN
+    script = WAIT.replace("touch ~/saved", "sleep 0.2; echo Saved")
+    watcher = ready.shell.start("tpu.sh", "run", "bash", "-c", script)
+    ready.shell.wait_for(*(home / "started" for home in ready.homes))
+    ready("stop")
+    ready.shell.finish(watcher, status=143)
+    assert ready("logs", "1").stdout == "[0] Saved\n[1] Saved\n"
+
+
+@pytest.mark.parametrize("later", [{}, {"HF_TOKEN": ""}], ids=["unset", "empty"])
+def test_the_token_of_an_abandoned_run_is_private_and_never_used(ready, later):
+    shell = ready.shell
+    shell.env["HF_TOKEN"] = TOKEN
+    ready.before_gcloud('[[ $* == *"sh start"* && ! -e ~/held ]] && touch ~/holding && sleep 60')
+    watcher = shell.start("tpu.sh", "run", "true")
+    shell.wait_for(shell.folder / "holding")
+    copies = sorted(ready.files_with(TOKEN))
+    os.killpg(watcher.pid, signal.SIGKILL)
+    shell.finish(watcher, status=-signal.SIGKILL)
+    assert [(copy.parent, copy.stat().st_mode & 0o777) for copy in copies] == [
+        (home, 0o600) for home in ready.homes
+    ]
+
+    (shell.folder / "held").touch()
+    del shell.env["HF_TOKEN"]
+    shell.env |= later
+    copied = ready.calls("scp")
+    ready("run", "bash", "-c", RECORD_TOKEN)
+    assert ready.read("seen") == ["unset\n"] * 2
+    assert ready.calls("scp") == copied and not ready.files_with(TOKEN)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_the_local_copy_of_the_token_is_private_and_goes_when_run_is_interrupted(ready, number):
+    ready.shell.env["HF_TOKEN"] = TOKEN
+    ready.before_gcloud("[[ $4 == scp ]] && touch ~/holding && sleep 60")
+    watcher = ready.shell.start("tpu.sh", "run", "true")
+    ready.shell.wait_for(ready.shell.folder / "holding")
+    modes = [copy.stat().st_mode & 0o777 for copy in ready.files_with(TOKEN)]
+    os.killpg(watcher.pid, number)
+    ready.shell.finish(watcher, status=130 if number == signal.SIGINT else -number)
+    assert modes == [0o600] and not ready.files_with(TOKEN)
+
+
+def test_nothing_starts_unless_every_worker_has_the_token(ready):
+    ready.shell.env["HF_TOKEN"] = TOKEN
+    (ready.homes[1] / "full").touch()
+    said = ready("run", "true", status=1).stderr
+    assert "HF_TOKEN could not be copied" in said and "No space left" in said and TOKEN not in said
+    assert ready("status").stdout.endswith("[0] idle\n[1] idle\n")
+    assert not ready.files_with(TOKEN)
+
+
+def test_a_dry_run_shows_the_copy_but_not_the_token(cloud):
+    cloud.shell.env["HF_TOKEN"] = TOKEN
+    result = cloud("--dry-run", "run", "true")
+    assert "red:.red_jax_token." in result.stdout and "hf_invented" not in result.stdout
+    assert not result.stderr and not cloud.files_with(TOKEN)
+
+
+@pytest.mark.parametrize("first", [[], ["--dry-run"]])
+def test_a_command_that_holds_the_token_is_refused(cloud, first):
+    cloud.shell.env["HF_TOKEN"] = TOKEN
+    result = cloud(*first, "run", "env", f"HF_TOKEN={TOKEN}", "true", status=1)
+    assert "Leave it out" in result.stderr and "hf_invented" not in result.stderr
+    assert not result.stdout and not cloud.calls()
 
 
 @pytest.mark.parametrize("status", [0, 3])
