@@ -21,7 +21,7 @@ from red_jax.runtime.hardware import Hardware
 from red_jax.runtime.sharding import FSDP
 
 # The share of a device that the defaults fill. A CPU's memory also holds everything else.
-_SHARE_OF_ACCELERATOR, _SHARE_OF_CPU = 0.8, 1 / 3
+_SHARE_OF_ACCELERATOR, _SHARE_OF_CPU = 0.7, 1 / 3
 _TRAINED_COPIES = 5  # A weight, its two Adam moments, its gradient, and the sum of those.
 _BUSY_TOKENS = 2048  # A microbatch of fewer would leave an accelerator idle for part of the time.
 _MOST_LOGITS = 2**27  # In a chunk.

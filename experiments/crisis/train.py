@@ -14,7 +14,7 @@ import random
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -31,6 +31,7 @@ from red_jax.corpora import sources
 from red_jax.features import examples, packing
 from red_jax.inference import embedding
 from red_jax.models import lora
+from red_jax.models.architecture import Architecture
 from red_jax.models.inputs import Batch
 from red_jax.records import Split
 from red_jax.runtime import hardware
@@ -95,7 +96,7 @@ def fit(
     checkpoint = pretrained.find(encoder, "emobert")
     frozen = {"encoder": checkpoint.read_params()["encoder"]}
     architecture = checkpoint.architecture.replace(dropout=0.1, attention_dropout=0.0)
-    module = embedding.MeanPool(architecture, jnp.bfloat16)
+    module = embedding.MeanPool(cast(Architecture, architecture), jnp.bfloat16)
     batches, targets_NF = _batches(training, checkpoint)
     peak = _REFINING_RATE if start else _LEARNING_RATE
     rate = optax.linear_onecycle_schedule(len(batches), peak, 0.06, 0.99, 25, 100)

@@ -62,10 +62,11 @@ class ChatTokenizer(tokenization.PretrainedTokenizer):
         self._template = _compile(self.source)
         self._backend.encode_special_tokens = False
         # A template's own tokens, such as `<think>`, need not be flagged as special.
+        own = " ".join([self.source, *self.named.values()])
         marks = {
             number: token.content
             for number, token in self._backend.get_added_tokens_decoder().items()
-            if token.special or (token.content.strip() and token.content in self.source)
+            if token.special or (token.content.strip() and token.content in own)
         }
         self.specials = frozenset(marks)
         self._typed = re.compile("|".join(map(re.escape, marks.values())) or "(?!)")

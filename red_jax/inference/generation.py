@@ -49,12 +49,7 @@ class TextGenerator:
         lead = int(self.network.part.is_decoder)
         length = packing.round_up(limits.context_length, hardware.align)
         length += lead * hardware.align * any(len(p.context) > length for p in prompts)
-        cached = length + decoding.width * (decoding.max_length or limits.response_length)
-        most = min(
-            max(1, hardware.search_rows // decoding.width),
-            hardware.search_rows // 32,
-            memory.prompts_at_once(self.network.module, self.network.params, hardware, cached),
-        )
+        most = self.largest_batch(decoding)
         candidates: list[list[Candidate]] = []
         while waiting := len(prompts) - len(candidates):
             # A few fixed shapes: the largest that would be more than half full.
@@ -74,6 +69,14 @@ class TextGenerator:
                 : len(real)
             ]
         return candidates
+
+    def largest_batch(self, decoding: settings.Decoding) -> int:
+        """Returns the most prompts that one device takes at a time."""
+        network, limits = self.network, self.network.part.spec.features
+        rows, written = network.hardware.search_rows, decoding.max_length or limits.response_length
+        cached = limits.context_length + decoding.width * written
+        room = memory.prompts_at_once(network.module, network.params, network.hardware, cached)
+        return min(max(1, rows // decoding.width), rows // 32, room)
 
     @functools.cached_property
     def _params(self) -> Params:

@@ -29,12 +29,8 @@ def make_validate(
     It takes the parameters as training has sharded them, so every host must call it.
     """
     chosen = np.sort(np.random.default_rng(0).permutation(examples.size)[: limit or None])
-    gaps, shapes = isinstance(task.module, decoder.Decoder), task.module.param_shapes()
-    layout = shapes_lib.one_row(
-        examples.entries[chosen], hardware, with_response=task.module.reads_response, gaps=gaps
-    )
-    layout = layout._replace(rows=hardware.forward_rows(layout.context + layout.response))
-    measure = make_measure(task, hardware)
+    layout = layout_of(task, examples.entries[chosen], hardware)
+    measure, shapes = make_measure(task, hardware), task.module.param_shapes()
 
     def on_devices(rows: np.ndarray) -> jax.Array:
         by_row = hardware.sharding(sharding.ROWS)
@@ -48,6 +44,12 @@ def make_validate(
         return task.summary(_add(shares), len(chosen))
 
     return validate
+
+
+def layout_of(task: base.Task, entries: np.ndarray, hardware: Hardware) -> packing.Layout:
+    gaps = isinstance(task.module, decoder.Decoder)
+    row = shapes_lib.one_row(entries, hardware, with_response=task.module.reads_response, gaps=gaps)
+    return row._replace(rows=hardware.forward_rows(row.context + row.response * (not gaps)))
 
 
 def make_measure(task: base.Task, hardware: Hardware) -> Callable[[Params, Batch], base.Sums]:

@@ -13,7 +13,7 @@ def test_words_that_are_alike_in_the_source_start_alike_at_any_width(width):
     params, sizes = toys.params(task), task.module.architecture
     table = params["encoder"]["embeddings"]["token"]["embedding"]
     table[theirs.pieces()["you"]] = table[theirs.pieces()["the"]]
-    source = pretrained.Checkpoint("toy", "", sizes, theirs, lambda: params)
+    source = pretrained.Checkpoint("toy", sizes, theirs, lambda: params)
     limits = features.Features(context_length=8, response_length=8)
     part = parts.Part(parts.Spec(kind="generator", architecture=sizes, features=limits), ours)
 

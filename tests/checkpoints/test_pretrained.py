@@ -7,7 +7,7 @@ import pytest
 
 from red_jax import errors
 from red_jax.checkpoints import pretrained
-from tests import toys
+from tests import llama_files, toys
 
 
 def test_an_encoder_starts_every_encoder_and_leaves_new_embeddings_silent():
@@ -35,8 +35,7 @@ def test_weights_that_do_not_cover_the_encoder_are_refused(change):
 @pytest.mark.parametrize(
     ("config", "weights", "message"),
     [
-        ({"model_type": "bert"}, "pytorch_model.bin", "no model.safetensors"),
-        ({"model_type": "gpt2"}, "model.safetensors", "Only RoBERTa, BERT and BART"),
+        ({"model_type": "gpt2"}, "model.safetensors", "Only these load: bert, roberta, bart"),
         ({"model_type": "bert", "hidden_act": "relu"}, "model.safetensors", "hidden_act='relu'"),
         ({"model_type": "roberta"}, "model.safetensors", "has no 'max_position_embeddings'"),
     ],
@@ -46,3 +45,9 @@ def test_a_checkpoint_that_our_layers_cannot_compute_is_refused(tmp_path, config
     (tmp_path / weights).touch()
     with pytest.raises(errors.UserError, match=message):
         pretrained.find(str(tmp_path), "emobert")
+
+
+def test_pickled_weights_are_never_read(tmp_path):
+    (llama_files.write(tmp_path) / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
+    with pytest.raises(errors.UserError, match=r"no model\.safetensors"):
+        pretrained.find(str(tmp_path), "generator").read_params()

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from red_jax import features, losses
-from red_jax.checkpoints import llama
 from red_jax.config import settings
 from red_jax.corpora import jsonl
-from red_jax.features import chat_format, examples
+from red_jax.features import chat_format, chat_tokenizer, examples
 from red_jax.models import inputs
 from tests import llama_files, toys
 
@@ -38,7 +37,9 @@ def dialogue(turns=TURNS):
 
 @pytest.fixture(scope="module", params=[llama_files.CHATML, None], ids=["chat", "base"])
 def tokenizer(request, tmp_path_factory):
-    return llama.tokenizer(llama_files.write(tmp_path_factory.mktemp("llama"), request.param))
+    return chat_tokenizer.ChatTokenizer(
+        llama_files.write(tmp_path_factory.mktemp("llama"), request.param)
+    )
 
 
 def featuriser(tokenizer, **changes):
@@ -52,22 +53,23 @@ def featuriser(tokenizer, **changes):
     return chat_format.ChatFeaturiser(tokenizer, limits.replace(**changes), None, True, True)
 
 
-def sequence(example, tokenizer):
-    return [*example.context["id"], tokenizer.start, *example.response["id"]]
+def sequence(example):
+    return [*example.context["id"], *example.response["id"]]
 
 
 def targets(example):
-    return example.response["id"][example.response["segment"] != inputs.GIVEN].tolist()
+    return example.response["id"][example.response["segment"] >= 0].tolist()
 
 
 @pytest.mark.parametrize("tokenizer", [llama_files.CHATML], indirect=True)
 def test_a_prompt_has_the_situation_each_role_and_the_earlier_controls(tokenizer):
     (example,) = featuriser(tokenizer).last_responses([dialogue(TURNS[:5])])
-    assert tokenizer._backend.decode([*example.context["id"], tokenizer.start], False) == (
-        "<|im_start|>user\nSituation: Floods.<|im_end|>\n"
+    assert tokenizer._backend.decode([*example.context["id"]], False) == (
+        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nSituation: Floods.<|im_end|>\n"
         "<|im_start|>assistant\n(question, empathy 2)\nHi.<|im_end|>\n"
-        "<|im_start|>user\nRain.<|im_end|>\n<|im_start|>user\nWind.<|im_end|>\n"
+        "<|im_start|>user\nRain.\nWind.<|im_end|>\n"
         "<|im_start|>assistant\n(question, empathy 2)\nWhy?<|im_end|>\n"
+        "<|im_start|>user\n...<|im_end|>\n"
         "<|im_start|>assistant\n(advice, empathy 2)\n"
     )
 
@@ -75,22 +77,35 @@ def test_a_prompt_has_the_situation_each_role_and_the_earlier_controls(tokenizer
 @pytest.mark.parametrize("response_length", [60, 8])
 def test_a_pass_shows_each_response_what_inference_would(tokenizer, response_length):
     maker = featuriser(tokenizer, response_length=response_length)
-    (whole,) = maker.passes([dialogue()], collections.Counter())
-    each = list(maker.responses([dialogue()], collections.Counter()))
-    assert len(each) == 3
+    (whole,) = maker.responses([dialogue()], collections.Counter())
+    each = maker.last_responses([dialogue(TURNS[:end]) for end in (4, 5, 7)])
     for one in each:
-        alone = sequence(one, tokenizer)
-        assert sequence(whole, tokenizer)[: len(alone)] == alone
+        alone = sequence(one)
+        assert sequence(whole)[: len(alone)] == alone
     assert targets(whole) == [token for one in each for token in one.response["id"]]
+    controls = whole.response["id"][whole.response["segment"] == inputs.CONTROL].tolist()
+    assert tokenizer.decode(controls).split("\n")[:2] == [
+        "(question, empathy 2)",
+        "(advice, empathy 2)",
+    ]
+
+
+def test_a_template_that_rewrites_earlier_replies_gives_each_reply_its_own_pass(tmp_path):
+    thinking = llama_files.CHATML.replace("assistant\n{% endif %}", "assistant\n<>\n{% endif %}")
+    maker = featuriser(chat_tokenizer.ChatTokenizer(llama_files.write(tmp_path, thinking)))
+    each = maker.last_responses([dialogue(TURNS[:end]) for end in (4, 5, 7)])
+    found = maker.responses([dialogue()], collections.Counter())
+    assert list(map(sequence, found)) == list(map(sequence, each))
 
 
 def test_a_long_dialogue_goes_on_in_other_passes_and_loses_no_response(tokenizer):
-    maker, long = featuriser(tokenizer, context_length=150, pass_length=260), dialogue(TURNS * 9)
-    passes = list(maker.passes([long], collections.Counter()))
-    each = list(maker.responses([long], collections.Counter()))
+    maker, long = featuriser(tokenizer, context_length=170, pass_length=300), dialogue(TURNS * 9)
+    passes = list(maker.responses([long], collections.Counter()))
+    ends = [n + 1 for n, turn in enumerate(long.turns) if n and turn.role == "listener"]
+    each = maker.last_responses([dialogue((TURNS * 9)[:end]) for end in ends])
     assert 1 < len(passes) < len(each)
-    assert max(len(one.context) + len(one.response) for one in passes) <= 260
-    assert max(len(one.context) for one in each) <= 150
+    assert max(len(one.context) + len(one.response) for one in passes) <= 300
+    assert max(len(one.context) for one in each) <= 170
     assert [t for one in passes for t in targets(one)] == [t for one in each for t in targets(one)]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import red_jax
-from red_jax.checkpoints import store
+from red_jax.checkpoints import saved_model, store
 from red_jax.system import folders
 from tests import hub
 
@@ -84,4 +84,5 @@ def test_a_wrong_name_says_why_and_a_mistyped_folder_asks_no_server(tmp_path, mo
             with pytest.raises(red_jax.UserError, match="could not be fetched"):
                 red_jax.load(name)
         with pytest.raises(red_jax.UserError, match="not a red_jax model"):
-            red_jax.load("someone/llama")
+            saved_model.find("someone/llama")
+        assert red_jax.load("someone/llama").parts == ("generator",)

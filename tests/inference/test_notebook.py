@@ -12,6 +12,7 @@ import pytest
 
 import red_jax
 from red_jax import labels
+from red_jax.models import decoder
 from red_jax.runtime import hardware
 
 FORMATS = pathlib.Path(__file__).parents[1] / "formats"
@@ -133,13 +134,19 @@ def test_a_model_without_a_generator_gives_the_probabilities_that_it_has(tmp_pat
 @pytest.mark.parametrize("kind", ["generator", "epitome"])
 def test_attention_weights_mix_the_values_into_what_each_attention_passes_on(model, kind):
     part, batch = model.part(kind), model.inputs(kind, TURNS, REPLY)
-    module = part.module.clone(architecture=part.module.architecture.replace(scan_layers=False))
+    is_decoder = isinstance(part.module, decoder.Decoder)
+    module = part.module.clone(unroll=True) if is_decoder else part.module
 
     def values_and_mixes(params):
         values, mixes = {}, []
 
         def note(method, args, keywords, call):
             result = method(*args, **keywords)
+            if is_decoder and call.method_name == "attend":
+                rows = (
+                    x[0].swapaxes(0, 1).reshape(x.shape[2], -1) for x in (args[1].values, result)
+                )
+                mixes.append(tuple(rows))
             if call.method_name == "__call__" and call.module.name == "value":
                 values[call.module.path[:-1]] = result[0]
             if call.method_name == "__call__" and call.module.name == "out":

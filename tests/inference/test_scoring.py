@@ -54,7 +54,7 @@ def test_a_sentence_vector_is_the_direction_of_its_tokens_mean():
     tokenizer = toys.tokenizer("wordpiece")
     task = toys.task("emobert", vocabulary=tokenizer.size)
     sizes, params = task.module.architecture, toys.params(task)
-    checkpoint = pretrained.Checkpoint("toy", "", sizes, tokenizer, lambda: params)
+    checkpoint = pretrained.Checkpoint("toy", sizes, tokenizer, lambda: params)
     encoder = embedding.SentenceEncoder(checkpoint, toys.devices())
     text = "My cat died today."
     x_ND = encoder.sentences(["Hello. " * 30, text, "", text])

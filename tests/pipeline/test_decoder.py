@@ -1,6 +1,7 @@
 """EPIMEED+ on a pretrained decoder, from a checkpoint's files to a reply."""
 
 import json
+import re
 import shutil
 
 import jax
@@ -8,9 +9,13 @@ import numpy as np
 import pytest
 
 import red_jax
-from red_jax.checkpoints import parts, pretrained
-from red_jax.runtime import hardware
-from tests import in_process, llama_files, toys
+from red_jax import memory
+from red_jax.checkpoints import parts, pretrained, saved_model
+from red_jax.evaluation.metrics import networks
+from red_jax.evaluation.prompts import Prompt
+from red_jax.inference import generation, prompted
+from red_jax.records import Turn
+from tests import hub, in_process, llama_files, toys
 
 REPLIES = {"consoling": "I hope it gets better.", "questioning": "What happened?"}
 pytestmark = pytest.mark.usefixtures("two_devices")
@@ -54,26 +59,149 @@ def test_lora_learns_to_follow_the_intent_and_stores_the_frozen_weights_once(fin
     sampled = [model.reply(["Hi.", "Hello.", "Bad day. " * 99], raw=True) for _ in range(2)]
     assert sampled[0] == sampled[1] and sampled[0].truncated
 
-    (folder / "model" / "generator" / "base.safetensors").write_bytes(b"")
-    with pytest.raises(red_jax.UserError, match=r"base\.safetensors is missing or damaged"):
+    (folder / "model" / "generator" / "base" / "model.safetensors").write_bytes(b"")
+    with pytest.raises(red_jax.UserError, match=r"model\.safetensors is missing or damaged"):
         red_jax.load(folder / "model")
+
+
+def test_a_decoder_without_a_predictor_writes_its_own_controls(fine_tune, tmp_path):
+    said = {"Bad day.": "consoling", "Guess what.": "questioning"}
+    turns = [[text, {"text": REPLIES[label], "label": label}] for text, label in said.items()]
+    lines = (json.dumps({"split": "train", "turns": own}) + "\n" for own in turns)
+    (tmp_path / "corpus.jsonl").write_text("".join(lines))
+    keys = {"predictor.enabled": False, "data.system_prompt": "Be kind."}
+    model = red_jax.load(folder := fine_tune("run", keys) / "model", learned_screen=False)
+    assert model.parts == ("emobert", "epitome", "generator")
+    for text, label in said.items():
+        reply = model.reply(text, beam_size=2, rerank=False)
+        assert (reply.intent, reply.text) == (label, REPLIES[label])
+    assert model.reply("Bad day.", intent="wishing", rerank=False).intent == "wishing"
+    assert "Be kind." in prompt_of(model)
+
+    prompts = [Prompt("1", (Turn("speaker", "Bad day."), Turn("listener", "Oh.", "wishing")))]
+    scores = networks.ModelEvaluator(saved_model.find(folder), prompts, {}).score_generator(0)
+    assert scores["perplexity"].value > 2 * scores["perplexity_given_labels"].value
+
+
+def prompt_of(model):
+    batch = model.inputs("generator", "Rain.", "Oh.")
+    return model.part("generator").tokenizer.decode(batch.context.id[0].tolist())
+
+
+def test_a_chat_model_needs_no_training_and_is_behind_both_screens(tmp_path, monkeypatch):
+    model = red_jax.load(llama_files.write(tmp_path), learned_screen=False)
+    assert model.parts == ("generator",) and prompted.SYSTEM_PROMPT in prompt_of(model)
+    reply = model.reply("Bad day.", max_length=5, raw=True)
+    assert reply.text and reply.intent is None and reply.emotion is None
+    assert model.reply("I am going to kill myself tonight.").crisis
+    cruel = [[generation.Candidate("You should kill yourself.", 0.0)]]
+    monkeypatch.setattr(generation.TextGenerator, "generate", lambda *_: cruel)
+    assert model.reply("Bad day.").fallback
+    assert "Be odd." in prompt_of(red_jax.load(tmp_path, system_prompt="Be odd."))
+    for call in (lambda: model.reply("Hi.", rerank=True), lambda: model.label(["Hi."])):
+        with pytest.raises(red_jax.UserError, match=r"labellers|no emobert"):
+            call()
+    with pytest.raises(red_jax.UserError, match="nor a chat model"):
+        red_jax.load(llama_files.write(tmp_path / "base", template=None))
+
+
+@pytest.mark.parametrize("how", [{"beam_size": 3}, {"candidates": 2}])
+def test_weights_divided_among_the_devices_give_the_same_replies(tmp_path, monkeypatch, how):
+    """The prompts differ in length, so the devices would leave their loops at different times."""
+    said = ["Rain. " * 60, "Bad day.", "Hi."]
+
+    def answers():
+        model = red_jax.load(llama_files.write(tmp_path, logit_scale=9), system_prompt="")
+        replies = model.replies(said, raw=True, max_length=12, **how)
+        scores = [model.score(said[0], "Oh.").score, *(reply.score for reply in replies)]
+        attention = model.part("generator").attention(model.inputs("generator", "Hi.", "Oh."))
+        fsdp = model.network("generator").hardware.mesh.shape["fsdp"]
+        return fsdp, [reply.text for reply in replies], [*scores, attention["base/layer_1"].var()]
+
+    whole = answers()
+    monkeypatch.setattr(memory, "_meshes", lambda hardware: [hardware.with_fsdp(2)])
+    divided = answers()
+    assert (whole[0], divided[0]) == (1, 2) and divided[1] == whole[1]
+    assert divided[2] == pytest.approx(whole[2], abs=1e-4)
+
+
+def test_a_decoder_starts_another_from_where_it_ended(fine_tune):
+    first = fine_tune("first", {"train.max_steps": 20}) / "model"
+    keys = {"model.init_from": first, "train.max_steps": 1, "train.learning_rate": 1e-9}
+    scores = [
+        red_jax.load(model).score("Bad day.", "Oh.", intent="consoling", empathy_level=2).score
+        for model in (first, fine_tune("second", keys) / "model")
+    ]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-4)
+
+
+def test_a_dry_run_shows_a_recipe_from_the_corpus_and_trains_nothing(command, tmp_path):
+    pairs = [[f"Day {n} was bad.", "I hope it gets better. " * 20] for n in range(400)]
+    source = tmp_path / "pairs.jsonl"
+    source.write_text("".join(json.dumps({"split": "train", "turns": t}) + "\n" for t in pairs))
+    (llama_files.write(tmp_path / "llama") / "model.safetensors").unlink()  # It needs no weights.
+    flags = ["--config=configs/epimeed_plus_smollm.py:tiny", f"--config.data.source={source}"]
+    flags += [
+        f"--config.model.init_from={tmp_path}/llama",
+        f"--workdir={tmp_path}/run",
+        "--dry_run",
+    ]
+
+    def table(*more):
+        rows = (
+            re.split("  +", line) for line in command("train", *flags, *more).stdout.split("\n")
+        )
+        return {row[0]: row[-1] for row in rows}
+
+    shown = table()
+    assert (shown["batch size"], shown["updates"]) == ("8", "150")
+    assert int(shown["response length"]) > 100 and shown["responses cut or dropped"] == "0%"
+    assert table("--config.data.response_length=100")["responses cut or dropped"] == "100%"
+    assert "GB" in shown["memory for each device"] and not (tmp_path / "run").exists()
+    refusal = command("train", *flags, "--config.model.width=128", status=1).stderr
+    assert "model.width would do nothing" in refusal and "predictor.width" in refusal
+
+
+def test_a_run_that_cannot_fit_stops_before_it_reads_any_weight(fine_tune, tmp_path):
+    (tmp_path / "llama" / "model.safetensors").unlink()
+    config = llama_files.CONFIG | {"hidden_size": 2**16, "intermediate_size": 2**20}
+    (tmp_path / "llama" / "config.json").write_text(json.dumps(config))
+    with pytest.raises(red_jax.UserError, match="generator: This run needs about"):
+        fine_tune("run", {})
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_revision_is_fetched_and_its_commit_is_recorded(fine_tune, tmp_path, monkeypatch):
+    with hub.serving({"someone/tiny-chat": tmp_path / "llama"}, monkeypatch):
+        keys = {"model.init_from": "someone/tiny-chat@main", "train.max_steps": 1}
+        model = fine_tune("run", keys) / "model"
+    assert saved_model.find(model).provenance["parts"]["generator"]["start_commit"] == hub.COMMIT
 
 
 def test_rank_0_trains_every_weight(fine_tune, tmp_path):
     folder = fine_tune("run", {"model.lora_rank": 0, "train.max_steps": 2}) / "model" / "generator"
-    trained = parts.read_params(folder, parts.read(folder), hardware.detect().sharding())
+    trained = parts.read_params(folder, parts.read(folder))
     start = pretrained.find(str(tmp_path / "llama"), "generator").read_params()
     assert not any(jax.tree.leaves(jax.tree.map(np.array_equal, trained, start)))
-    assert not (folder / "base.safetensors").exists()
+    assert not list(folder.glob("base/*.safetensors"))
 
 
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"without": ["layers.1.mlp.up_proj"]}, "has no base/layer_1/up/kernel"),
-        ({"extra": {"layers.0.mlp.up_proj": (9, 16)}}, r"no base/layer_0/up/kernel of shape"),
-        ({"extra": {"layers.2.mlp.up_proj": (24, 16)}}, "base/layer_2/up/kernel, that its config"),
-        ({"extra": {"layers.0.self_attn.q_norm": (4,)}}, "self_attn.q_norm/scale, that its config"),
+        ({"without": ["layers.1.mlp.up_proj"]}, "has no model.layers.1.mlp.up_proj.weight"),
+        (
+            {"extra": {"layers.0.mlp.up_proj": (9, 16)}},
+            r"no model.layers.0.mlp.up_proj.weight of shape",
+        ),
+        (
+            {"extra": {"layers.2.mlp.up_proj": (24, 16)}},
+            "layers.2.mlp.up_proj.weight, that its config",
+        ),
+        (
+            {"extra": {"layers.0.self_attn.q_norm": (4,)}},
+            "self_attn.q_norm.weight, that its config",
+        ),
     ],
 )
 def test_a_missing_or_unused_weight_stops_the_run_before_any_training(
@@ -85,7 +213,7 @@ def test_a_missing_or_unused_weight_stops_the_run_before_any_training(
 
 
 def test_lora_needs_a_decoder_and_a_decoder_can_start_only_the_generator(fine_tune, tmp_path):
-    with pytest.raises(red_jax.UserError, match="lora_rank needs a Llama"):
+    with pytest.raises(red_jax.UserError, match="lora_rank needs a pretrained decoder"):
         fine_tune("run", {"model.init_from": ""})
     with pytest.raises(red_jax.UserError, match="decoder-only model"):
         fine_tune("run", {"predictor.init_from": tmp_path / "llama"})

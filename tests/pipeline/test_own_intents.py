@@ -99,7 +99,7 @@ def test_a_decoder_in_passes_is_validated_as_it_is_evaluated_and_is_not_exported
 
 
 def test_passes_need_a_decoder_and_a_borrowed_predictor_needs_the_same_intents(fit, workdir):
-    with pytest.raises(red_jax.UserError, match="pass_length needs a Llama"):
+    with pytest.raises(red_jax.UserError, match="pass_length needs a pretrained decoder"):
         fit("refused", {"data.pass_length": 400})
     with pytest.raises(red_jax.UserError, match="predicts other intents"):
         fit("refused", {"predictor.trained": workdir})

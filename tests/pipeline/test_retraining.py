@@ -77,7 +77,7 @@ def test_a_card_does_not_guess_at_a_lender_that_another_model_has_replaced(workd
 def test_what_a_run_worked_out_is_kept_unless_a_flag_changes_what_it_came_from(workdir):
     model = FORMATS / "2/run/best"
     kept = again(model)
-    assert (kept.predictor.train.schedule_steps, kept.mesh.fsdp) == (101, 1)
+    assert (kept.predictor.train.schedule_steps, kept.mesh.fsdp) == (101, None)
     longer = again(model, "predictor.train.epochs=9").predictor.train
     assert (longer.schedule_steps, longer.max_steps, longer.learning_rate) == (None, 20, 0.002)
     assert again(model, "data.source=starter_v1").predictor.train.learning_rate is None

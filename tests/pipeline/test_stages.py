@@ -197,7 +197,7 @@ def test_a_run_stores_the_values_that_it_chose_and_keeps_them_when_the_recipes_c
     assert (stored["precision"], stored["model"]["dropout"]) == ("float32", 0.1)
     for own in (stored["train"], stored["predictor"]["train"]):
         still_open = [key for key, value in own.items() if value is None]
-        assert still_open == ["microbatch_rows", "scan_layers"]  # They follow the devices.
+        assert still_open == ["microbatch_rows", "remat", "scan_layers"]  # They follow the devices.
 
     train("parts", train__max_steps=2)
     changed = recipes.Recipe(4, 0.5, epochs=9, dropout=0.3)
