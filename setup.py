@@ -38,6 +38,7 @@ setup(
         "flatbuffers>=24",  # For jax.export.
         "flax>=0.12,<0.14",
         "gcsfs>=2025.1",
+        "gguf>=0.19,<1",
         "huggingface-hub>=1,<3",
         "importlib-resources>=6,<8",
         # Release 0.10.2 miscompiles on a CPU (jax-ml/jax#39103).

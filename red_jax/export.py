@@ -1,6 +1,6 @@
-"""Writes a fine-tuned decoder as a folder that stock Transformers loads, without the screens.
+"""Writes a fine-tuned decoder for Transformers, PEFT or llama.cpp, without the screens.
 
-python -m red_jax.export --model=runs/epimeed_plus_smollm/model --output=exported
+python -m red_jax.export --model=runs/epimeed_plus_smollm/model --output=exported --format=gguf
 """
 
 import logging
@@ -12,6 +12,12 @@ from red_jax import cli, errors
 
 _MODEL = flags.DEFINE_string("model", None, "A saved model, or a work folder.")
 _OUTPUT = flags.DEFINE_string("output", None, "A new or empty folder.")
+_FORMAT = flags.DEFINE_enum(
+    "format",
+    "transformers",
+    ["transformers", "peft", "gguf"],
+    "Merged weights for Transformers, the LoRA adapters alone, or a file for llama.cpp and Ollama.",
+)
 
 
 def main(words: Sequence[str]) -> None:
@@ -22,7 +28,7 @@ def main(words: Sequence[str]) -> None:
     # JAX takes seconds to import, so the flags are checked first.
     from red_jax.exporting import folder
 
-    print(folder.write(_MODEL.value, _OUTPUT.value))
+    print(folder.write(_MODEL.value, _OUTPUT.value, _FORMAT.value))
     logging.getLogger("red_jax").warning(
         "The crisis screen and the reply screen are not included. Read README.md in the folder."
     )

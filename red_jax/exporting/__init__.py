@@ -1,1 +1,1 @@
-"""A saved decoder as a folder for stock Transformers."""
+"""A saved decoder in the formats of Transformers, PEFT and llama.cpp."""

@@ -1,56 +1,23 @@
-"""The model card of an exported decoder."""
+"""The model card of an exported decoder. Its text is in `card.jinja`."""
 
+import json
+import pathlib
 import re
+
+import jinja2
 
 import red_jax
 from red_jax import labels
 from red_jax.checkpoints import parts, saved_model
-from red_jax.corpora import sources
-from red_jax.exporting import prompts
+from red_jax.corpora import sources, text
+from red_jax.exporting import format_2_files, safetensors_files
+from red_jax.exporting.source import Source
+from red_jax.features.chat_tokenizer import Message
+from red_jax.records import Turn
 from red_jax.system import provenance
 
-MANIFEST = "red_jax.json"  # Under its own name, it would make the folder look like a saved model.
-_TEMPLATE = """\
----
-library_name: transformers
-pipeline_tag: text-generation
-tags: [red_jax]
----
-
-# A red_jax generator of empathetic replies
-
-**This is an AI model for research, and no substitute for care.** It can be wrong or hurtful. Never
-show its output to a person in distress unless someone has read it first.
-
-**red_jax's crisis screen and reply screen are not included.** These weights answer a message about
-suicide, self-harm or abuse like any other, and offer no helpline. Nothing checks what they write.
-The screens run when red_jax itself loads the saved model that this folder came from.
-
-## Use
-
-```python
-from transformers import pipeline
-
-chat = pipeline("text-generation", FOLDER)
-messages = [{{"role": "user", "content": "My cat died today."}}]
-print(chat(messages)[0]["generated_text"][-1]["content"])
-```
-
-{controls}
-
-System messages are left out of the prompt. The model was trained on prompts of up to {length}
-tokens, and the template does not cut a longer one. Only the generator is here, so nothing predicts
-the controls or reranks the replies, and they differ from red_jax's own.
-
-Exported by red_jax {version} from step {step}, in float32, with any LoRA adapters merged.
-`{manifest}` is the saved model's `model.json`: its config, and any record of how it was trained.
-
-{origins}
-"""
-_CONTROLS = """\
-The chat template takes these arguments. Give them to `apply_chat_template`, or to the pipeline as
-`tokenizer_encode_kwargs={...}`.
-"""
+_SAID, _SITUATION = "My cat died today.", "Situation: I have lost a pet."
+_LABELS = ("sad", "devastated", "lonely")
 _WITHOUT_CARD = """\
 ## What it learned from
 
@@ -60,27 +27,38 @@ lacked were model-labelled.
 It started from `{start}`, and was trained on {corpus}"""
 
 
-def write(saved: saved_model.SavedModel, part: parts.Part) -> str:
+def write(source: Source, format: str) -> str:
     """Returns the card, with what the saved model says of its data, licences and provenance."""
-    sizes, controls = part.spec.architecture, []
-    if sizes.label_embedding:
-        controls.append(
-            f"- `intent`, by default `{prompts.DEFAULT_INTENT}`: one of "
-            f"{', '.join(labels.INTENTS)}, or an emotion such as `sad`."
-        )
-    if sizes.takes_level:
-        controls.append(
-            f"- `empathy_level`, by default {prompts.DEFAULT_LEVEL}: from 0 to "
-            f"{labels.MAX_COMMUNICATION}."
-        )
-    return _TEMPLATE.format(
-        controls="\n".join([_CONTROLS, *controls]) if controls else "It takes no controls.",
-        length=part.spec.features.context_length,
+    featuriser, intent = source.featuriser(), format_2_files.usual_intent(source.part)
+    template = pathlib.Path(__file__).with_name("card.jinja").read_text("utf-8")
+    return jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
+        source=source,
+        format=format,
+        base=safetensors_files.base(source) if format == "peft" else None,
+        features=featuriser.features,
+        messages=_example(source),
+        intent=intent,
+        level=format_2_files.DEFAULT_LEVEL,
+        line=featuriser.controls_text(intent, format_2_files.DEFAULT_LEVEL),
+        labels=labels,
+        numeral=text.NUMERAL,
+        quoted=lambda value: json.dumps(value, ensure_ascii=False),
         version=red_jax.__version__,
-        step=parts.best_step(saved.part("generator")).name,
-        manifest=MANIFEST,
-        origins=provenance.without_local_paths(_origins(saved)),
+        step=parts.best_step(source.saved.part("generator")).name,
+        manifest=saved_model.EXPORTED,
+        origins=provenance.without_local_paths(_origins(source.saved)),
     )
+
+
+def _example(source: Source) -> list[Message]:
+    featuriser = source.featuriser()
+    ranked = list(dict.fromkeys([*_LABELS, *labels.LABELS]))
+    prefix = " ".join(ranked[: featuriser.features.label_prefix])
+    situation = [_SITUATION] * featuriser.features.situation
+    if source.is_format_2:
+        first, *later = *situation, _SAID
+        return [{"role": "user", "content": one} for one in (prefix + first, *later)]
+    return featuriser.messages([Turn("speaker", _SAID)], [prefix] * bool(prefix) + situation)
 
 
 def _origins(saved: saved_model.SavedModel) -> str:
