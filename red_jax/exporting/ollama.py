@@ -55,7 +55,10 @@ def _messages(source: Source, system: str) -> str:
         asking, reply = Turn("speaker", _MESSAGE), Turn("listener", _MESSAGE)
         text = source.tokenizer.render(featuriser.messages([*[asking, reply] * replies, asking]))
         if len(found := text.removeprefix(start).split(_MESSAGE)) != 2 * replies + 2:
-            raise errors.UserError("Its chat template drops or repeats messages. Ollama's cannot.")
+            raise errors.UserError(
+                "It cannot be exported as GGUF: its chat template drops or repeats messages, so "
+                "no Modelfile can follow it. Use --format=transformers."
+            )
         return found
 
     (only, _), (first, assistant, user, _, last, ask) = between(0), between(2)

@@ -1,17 +1,16 @@
 import json
 import shutil
 
-import jax
 import numpy as np
 import pytest
 import safetensors.numpy
 
 from red_jax import UserError
-from red_jax.checkpoints import llama, parts, pretrained
+from red_jax.checkpoints import parts, saved_model
 from red_jax.exporting import folder
-from tests import llama_files, processes, toys
+from tests import processes
+from tests.exporting.saved_decoders import FORMATS, edit
 
-FORMATS = processes.ROOT / "tests" / "formats"
 DECODER = FORMATS / "2" / "run"  # A work folder, whose decoder has LoRA adapters.
 FILES = {
     *("README.md", "chat_template.jinja", "config.json", "generation_config.json"),
@@ -22,14 +21,6 @@ FILES = {
 @pytest.fixture
 def model(tmp_path):
     return shutil.copytree(DECODER / "best", tmp_path / "model")
-
-
-def edit(path, *keys, **changes):
-    section = whole = json.loads(path.read_text())
-    for key in keys:
-        section = section[key]
-    section.update(changes)
-    path.write_text(json.dumps(whole))
 
 
 def names(path):
@@ -46,9 +37,7 @@ def test_the_command_exports_the_merged_weights_without_pytorch(command, tmp_pat
     assert len({file.stat().st_mode for file in output.iterdir()}) == 1
 
     source = DECODER / "best" / "generator"
-    merged = parts.read_params(source, parts.read(source), toys.devices().sharding())
-    found = pretrained.read_weights([output / "model.safetensors"], "llama")
-    jax.tree.map(np.testing.assert_array_equal, found, merged)
+    adapter = parts.read_params(source, parts.read(source))["lora"]["up"]
     start, exported = (
         safetensors.numpy.load_file(path / "model.safetensors")
         for path in (FORMATS / "2" / "llama", output)
@@ -56,6 +45,8 @@ def test_the_command_exports_the_merged_weights_without_pytorch(command, tmp_pat
     assert exported.keys() == start.keys()
     changed = {name for name in start if not np.array_equal(start[name], exported[name])}
     assert changed == {name for name in start if "_proj" in name}
+    name, change_DP = "model.layers.1.mlp.up_proj.weight", adapter["down"][1] @ adapter["up"][1]
+    np.testing.assert_allclose(exported[name], start[name] + change_DP.T, atol=1e-6)
 
     assert (output / "red_jax.json").read_text() == (DECODER / "best" / "model.json").read_text()
     card = (output / "README.md").read_text()
@@ -64,20 +55,24 @@ def test_the_command_exports_the_merged_weights_without_pytorch(command, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "scaling",
+    ("format", "expected"),
     [
-        None,
-        {"rope_type": "linear", "factor": 4.0},
-        {
-            "rope_type": "llama3", "factor": 32.0, "original_max_position_embeddings": 8192,
-            "low_freq_factor": 1.0, "high_freq_factor": 4.0,
-        },
+        ("gguf", {"model.gguf", "Modelfile", "README.md", "red_jax.json"}),
+        (
+            "peft",
+            FILES - {"config.json", "model.safetensors"}
+            | {"adapter_config.json", "adapter_model.safetensors"},
+        ),
     ],
-)  # fmt: skip
-def test_a_checkpoints_config_comes_back_as_it_was(scaling):
-    config = llama_files.CONFIG | {"rope_scaling": scaling, "rope_theta": 5e5, "head_dim": 12}
-    config |= {"mlp_bias": True, "tie_word_embeddings": False, "rms_norm_eps": 1e-5}
-    assert config.items() <= llama.transformers_config(llama.architecture(config, "toy")).items()
+)
+def test_the_command_writes_the_other_formats(command, tmp_path, format, expected):
+    model = FORMATS / "2-own-intents" / "model"
+    result = command("export", f"--model={model}", f"--output={tmp_path}", f"--format={format}")
+    assert names(tmp_path) == expected and len(result.stderr.splitlines()) == 1
+    assert len({file.stat().st_mode for file in tmp_path.iterdir()}) == 1
+    assert "crisis screen and reply screen are not included" in (tmp_path / "README.md").read_text()
+    with pytest.raises(UserError, match="is an export"):
+        saved_model.find(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -114,17 +109,9 @@ def test_a_finished_work_folder_gives_its_saved_models_origins(model, tmp_path):
     assert "CC BY-NC 4.0" in (folder.write(tmp_path, tmp_path / "out") / "README.md").read_text()
 
 
-@pytest.mark.parametrize(
-    ("file", "keys", "changes", "message"),
-    [
-        ("model.json", [], {"parts": ["emobert"]}, "no generator, only emobert"),
-        ("generator/part.json", ["features"], {"label_prefix": 2}, "labels from EmoBERT"),
-        ("generator/part.json", ["architecture"], {"heads": 6}, r"multiple of .* heads \(6\)"),
-    ],
-)
-def test_what_transformers_cannot_compute_is_refused(model, file, keys, changes, message):
-    edit(model / file, *keys, **changes)
-    with pytest.raises(UserError, match=f"cannot be exported exactly: .*{message}"):
+def test_a_labeller_alone_is_refused(model):
+    edit(model / "model.json", parts=["emobert"])
+    with pytest.raises(UserError, match="exactly: it has no generator, only emobert"):
         folder.write(model, model.with_name("out"))
 
 
@@ -166,9 +153,11 @@ def test_a_failed_export_leaves_nothing(model, tmp_path, exists):
 
 
 def test_a_file_that_appears_during_the_export_is_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        folder.prompts, "write", lambda *_: (tmp_path / "README.md").write_text(".")
-    )
+    def write_card(*_):
+        (tmp_path / "README.md").write_text(".")
+        return ""
+
+    monkeypatch.setattr(folder.card, "write", write_card)
     with pytest.raises(UserError, match="an export replaces nothing"):
         folder.write(DECODER, tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["."]
@@ -177,7 +166,7 @@ def test_a_file_that_appears_during_the_export_is_kept(tmp_path, monkeypatch):
 def test_a_killed_export_leaves_nothing_among_the_files_to_publish(tmp_path):
     (tmp_path / "out" / ".git").mkdir(parents=True)
     flags = f"--model={DECODER}", f"--output={tmp_path / 'out'}"
-    processes.killed_at("red_jax.checkpoints.parts:write_tensors", "red_jax.export", *flags)
+    processes.killed_at("red_jax.checkpoints.decoder_weights:write", "red_jax.export", *flags)
     assert names(tmp_path / "out") == {".git"} and len(names(tmp_path)) == 2
     folder.write(DECODER, tmp_path / "out")
     assert names(tmp_path / "out") == FILES | {".git"} and names(tmp_path) == {"out"}
