@@ -56,7 +56,7 @@ def for_training(
     if (need := fixed + least * each) > own.memory:
         raise errors.UserError(
             f"This run needs about {need / 1e9:.1f} GB on each of its {own.devices} device(s), "
-            f"which have {own.memory / 1e9:.1f} GB. {_advice(module, schedule, is_open)}"
+            f"which have {own.memory / 1e9:.1f} GB. {_advice(module, schedule, own, is_open)}"
         )
     scan = schedule.scan_layers
     if scan is None and isinstance(module, decoder.Decoder):
@@ -92,6 +92,11 @@ def prompts_at_once(module: Model, params: Params, hardware: Hardware, tokens: i
     sizes, free = module.architecture, _room(hardware) - _fixed_bytes(module, hardware, params)
     cache = 2 * len(sizes.layers) * sizes.kv_heads * sizes.head_width * _itemsize(hardware)
     return max(int(free / (3 * cache * tokens)), 1)  # Prefill's cache, the whole one, and a copy.
+
+
+def is_large(module: Model) -> bool:
+    """Whether a CPU must spare its memory, at some cost in speed."""
+    return _size(module) > 500_000_000
 
 
 def _fixed_bytes(module: Model, hardware: Hardware, loaded: Params | None = None) -> float:
@@ -153,8 +158,12 @@ def _with_small_chunks(module: Model, hardware: Hardware) -> Hardware:
     return dataclasses.replace(hardware, loss_chunk=min(hardware.loss_chunk, most))
 
 
-def _advice(module: Model, schedule: recipes.Schedule, is_mesh_open: bool) -> str:
+def _advice(
+    module: Model, schedule: recipes.Schedule, hardware: Hardware, is_mesh_open: bool
+) -> str:
+    is_gpu = hardware.mesh.devices.flat[0].platform == "gpu"
     steps = {
+        "give JAX more of the GPU with XLA_PYTHON_CLIENT_MEM_FRACTION=0.95": is_gpu,
         "unset config.mesh": not is_mesh_open,
         "unset config.train.microbatch_rows": schedule.microbatch_rows,
         "unset config.train.remat": schedule.remat is False,

@@ -152,7 +152,7 @@ def read_params(
 def _restore(folder: pathlib.Path, shapes: Params) -> Params:
     step = best_step(folder)
     try:
-        return read_arrays(step.resolve(), shapes)
+        return read_arrays(step.resolve(), shapes, padded=False)
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         if best_step(folder) != step:  # A run in progress replaced them while we read.
             return _restore(folder, shapes)
@@ -162,7 +162,9 @@ def _restore(folder: pathlib.Path, shapes: Params) -> Params:
         ) from error
 
 
-def read_arrays(step: pathlib.Path, shapes: Any, *, partial: bool = False) -> Any:
+def read_arrays(
+    step: pathlib.Path, shapes: Any, *, partial: bool = False, padded: bool = True
+) -> Any:
     """Returns a step's arrays, whole and in memory. With `partial`, `shapes` may name only some."""
     folder = folders.any_path(str(step / "arrays"))
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=on_this_host())
@@ -172,7 +174,10 @@ def read_arrays(step: pathlib.Path, shapes: Any, *, partial: bool = False) -> An
     stored = format_2.layers_apart(shapes) if is_old else shapes
     in_memory = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
     wanted = ocp.args.PyTreeRestore(stored, in_memory, partial_restore=partial)
-    arrays = jax.tree.map(sharding.unpadded, handler.restore(folder, args=wanted), stored)
+    arrays = handler.restore(folder, args=wanted)
+    if not padded and jax.tree.map(np.shape, arrays) != jax.tree.map(np.shape, stored):
+        raise ValueError("the shapes differ")
+    arrays = jax.tree.map(sharding.unpadded, arrays, stored)
     return format_2.layers_stacked(shapes, arrays) if is_old else arrays
 
 

@@ -8,20 +8,21 @@ import jax
 import numpy as np
 from flax import traverse_util
 
+from red_jax import memory
 from red_jax.models import decoder, linear, lora
 from red_jax.models.base import VOCABULARY_BLOCK, LanguageModel, Output
 from red_jax.models.inputs import Params
 from red_jax.runtime import kernels
 
 _FOLDED = "folded_output"
-_MOST_TO_COPY = 500_000_000  # Weights. A larger decoder is widened one layer at a time instead.
 
 
 def for_cpu(generator: LanguageModel, params: Params) -> Params:
     """Returns parameters for `responses.write`, with a second copy of the dense layers' kernels."""
     if isinstance(generator, decoder.Decoder):
-        small = sum(x.size for x in jax.tree.leaves(params)) <= _MOST_TO_COPY
-        return {lora.BASE: jax.jit(lora.merged)(params)} if small else params
+        if memory.is_large(generator):  # It is widened one layer at a time instead.
+            return params
+        return {lora.BASE: jax.jit(lora.merged)(params)}
     flat = traverse_util.flatten_dict(params)
     for path in [path for path in flat if path[-1] == "kernel"]:
         flat[*path[:-1], linear.TRANSPOSED] = np.ascontiguousarray(np.asarray(flat.pop(path)).T)

@@ -17,6 +17,7 @@ from red_jax.features import packing
 from red_jax.features.examples import Example
 from red_jax.models.base import Model
 from red_jax.models.inputs import Batch, Params
+from red_jax.runtime import hardware as hardware_lib
 from red_jax.runtime import sharding
 from red_jax.runtime.hardware import Hardware
 
@@ -48,6 +49,8 @@ class Network:
         limits, module = part.spec.features, part.module()
         length = limits.context_length + limits.response_length
         own = memory.for_inference(module, params, hardware, length)
+        if memory.is_large(module):
+            hardware_lib.return_freed_memory()
         return cls(part, sharding.boxed(sharding.shard(params, own), params, own), own)
 
     @functools.cached_property

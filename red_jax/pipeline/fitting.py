@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 import jax
 import numpy as np
 
-from red_jax import errors, features, recipes, records
+from red_jax import errors, features, memory, recipes, records
 from red_jax.checkpoints import embeddings, format_2, parts, pretrained
 from red_jax.config import settings
 from red_jax.features import chat_format, examples
@@ -18,6 +18,7 @@ from red_jax.models.inputs import Params
 from red_jax.pipeline import cache, calibration
 from red_jax.pipeline.labelling import Dialogues
 from red_jax.pipeline.plans import Plan
+from red_jax.runtime import hardware as hardware_lib
 from red_jax.runtime import hosts
 from red_jax.runtime.hardware import Hardware
 from red_jax.system import folders, storage, streams
@@ -94,6 +95,8 @@ def fit(
 
     Every host calls `record` with the schedule, before training starts.
     """
+    if memory.is_large(plan.part.module()):
+        hardware_lib.return_freed_memory()
     starting_params = plan.start.read_params if plan.start else dict
     hosts.from_leader(lambda: plan.part.save(part_folder, starting_params))
     plan = dataclasses.replace(plan, part=_as_begun(plan.part, folder, part_folder))

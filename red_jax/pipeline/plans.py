@@ -224,7 +224,7 @@ def refuse_idle_keys(config: settings.AnyRun, flagged: Collection[str]) -> None:
     if not (isinstance(config, settings.GeneratorRun) and config.model.init_from):
         return
     usual = defaults.generator(config.size).model
-    for key in (*settings.SHAPE_KEYS, "tied_output", "embeddings_from"):
+    for key in (*settings.SHAPE_KEYS, "tied_output"):
         if f"model.{key}" in flagged or getattr(config.model, key) != usual[key]:
             start = pretrained.find(config.model.init_from, "generator")
             if not isinstance(start.architecture, DecoderConfig):

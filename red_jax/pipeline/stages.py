@@ -88,6 +88,8 @@ def _prepare(
     """Returns the config with the values that are chosen before training, and its plans."""
     stored = hosts.from_leader(lambda: workdir.with_stored_values(folder, given).model_dump())
     hardware = hardware_lib.detect(stored["precision"], jax.devices(), given.mesh)
+    # Every host must make the same choices.
+    hardware = dataclasses.replace(hardware, memory=min(hosts.all_gather(hardware.memory)))
     config = settings.from_config(stored | {"precision": np.dtype(hardware.dtype).name})
     _LOG.info(
         "Training the %s at size %s, on %d %s device(s) of %d host(s), in %s.",

@@ -23,6 +23,7 @@ from red_jax.runtime import sharding, tracing_cache
 from red_jax.runtime.sharding import ROWS
 from red_jax.system import machine, paths
 
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # The numbers in malloc.h.
 _FORWARD_ROWS = 256  # About what a pool of short texts fills. With more, some devices would idle.
 
 
@@ -178,8 +179,15 @@ def keep_freed_memory() -> None:
     """
     if platform.libc_ver()[0] != "glibc":
         return
-    trim_threshold, mmap_max, arena_max = -1, -4, -8  # The parameters' numbers in malloc.h.
     mallopt = ctypes.CDLL(None).mallopt
-    mallopt(mmap_max, 0)
-    mallopt(trim_threshold, -1)  # Never. A number could not exceed 2 GB, which RoBERTa's step does.
-    mallopt(arena_max, 1)  # Other arenas cannot hold a block above 64 MB.
+    mallopt(_MMAP_MAX, 0)
+    mallopt(_TRIM_THRESHOLD, -1)  # Never. A number could not be above 2 GB, as RoBERTa's step is.
+    mallopt(_ARENA_MAX, 1)  # Other arenas cannot hold a block above 64 MB.
+
+
+def return_freed_memory() -> None:
+    """Undoes `keep_freed_memory`. Blocks of gigabytes would leave ever more gaps in the heap."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_MAX, 65536)  # The default.
+        libc.malloc_trim(0)

@@ -96,7 +96,7 @@ def test_overrides_take_absls_spellings():
         ("--config.model.dropout=1", "less than 1"),
         ("--config.model.heads=7", "width .180. must be a multiple of heads .7."),
         ("--config.loss.token_weights=rational", "'uniform' or 'rationale'"),
-        ("--config.decoding.max_length=200", "data.response_length"),
+        ("--config.decoding.min_length=0", "greater than 0"),
         ("--config.size=tiny", "FILE:SIZE"),
         ("--workdri=x", "Unexpected argument '--workdri=x'"),
     ],

@@ -113,7 +113,7 @@ def edit(path, change):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda f: edit(f / "model.json", lambda v: v.update(format=3)), "Upgrade red_jax"),
+        (lambda f: edit(f / "model.json", lambda v: v.update(format=4)), "Upgrade red_jax"),
         (lambda f: (f / "model.json").unlink(), "no model.json"),
         (lambda f: (f / "emobert/part.json").unlink(), "part.json is missing"),
         (lambda f: (f / "emobert/sentencepiece.model").unlink(), "tokenizer"),

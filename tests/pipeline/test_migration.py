@@ -44,7 +44,7 @@ def test_the_same_command_resumes_with_the_old_shape_corpus_and_recipe_every_tim
             16, 1e-3, epochs=14, warmup=0.06, keep="last", swap_words=0.3, dropout=0.0
         )
         with workdir.hold(folders.at(old), config, STORED["inputs"]):
-            assert json.loads((old / "run.json").read_text())["format"] == 2
+            assert json.loads((old / "run.json").read_text())["format"] == 3
 
 
 def test_a_run_of_format_2_keeps_its_splits_and_a_new_one_divides_by_the_opening(old):

@@ -80,7 +80,7 @@ def test_evaluation_answers_each_message_scores_own_intents_and_resumes(trained,
     assert evaluator(trained)[0].replies({}) == references
 
 
-def test_a_decoder_in_passes_is_validated_as_it_is_evaluated_and_is_not_exported(
+def test_a_decoder_in_passes_is_validated_as_it_is_evaluated_and_is_exported(
     fit, trained, tmp_path
 ):
     keys = {
@@ -94,8 +94,7 @@ def test_a_decoder_in_passes_is_validated_as_it_is_evaluated_and_is_not_exported
     *_, last = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     one_by_one = evaluator(folder)[0].score_generator(0)["perplexity_given_labels"].value
     assert last["validation_perplexity_given_labels"] == pytest.approx(one_by_one, rel=1e-3)
-    with pytest.raises(red_jax.UserError, match="cannot be exported exactly: its prompt holds"):
-        exporting.write(folder, tmp_path / "exported")
+    assert (exporting.write(folder, tmp_path / "exported") / "model.safetensors").exists()
 
 
 def test_passes_need_a_decoder_and_a_borrowed_predictor_needs_the_same_intents(fit, workdir):

@@ -167,9 +167,16 @@ def test_a_folder_that_is_busy_or_holds_a_strangers_files_is_refused(tmp_path):
         run(settings, tmp_path)
 
 
-def test_a_stage_is_planned_anew_only_when_something_that_it_depends_on_changes():
+def test_decoding_beyond_the_chosen_response_length_is_refused_before_training(tmp_path):
+    with pytest.raises(red_jax.UserError, match=r"data\.response_length"):
+        run(config("epimeed", decoding__max_length=200), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stage_is_planned_anew_only_when_something_that_it_depends_on_changes(tmp_path):
     def changed(**keys):
-        before, after = stages._plan(config("epimeed")), stages._plan(config("epimeed", **keys))
+        both = config("epimeed"), config("epimeed", **keys)
+        before, after = (stages._prepare(own, folders.at(tmp_path))[1] for own in both)
         return [kind for kind in before if before[kind].identity() != after[kind].identity()]
 
     assert changed(loss__floor=1, train__learning_rate=0.1, model__tied_output=False) == [
