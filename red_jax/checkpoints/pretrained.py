@@ -64,8 +64,11 @@ class Checkpoint:
         return self.digest()
 
 
-def find(name: str, kind: parts.Kind) -> Checkpoint:
-    """Opens a hub name, a folder in Transformers' layout, or the `kind` of an earlier run."""
+def find(name: str, kind: parts.Kind, lora_rank: int = 0) -> Checkpoint:
+    """Opens a hub name, a folder in Transformers' layout, or the `kind` of an earlier run.
+
+    That run's adapters are kept if they have the rank `lora_rank`, and otherwise merged.
+    """
     folder = hub.fetch(name, weights=False)
     if not (folder / "config.json").exists():
         if (folder / "adapter_config.json").exists():
@@ -73,7 +76,7 @@ def find(name: str, kind: parts.Kind) -> Checkpoint:
                 f"{name} is a PEFT adapter, without the model that it adapts. Merge the two with "
                 "PEFT's merge_and_unload(), save the result with its tokenizer, and name that."
             )
-        return _earlier_run(name, kind)
+        return _earlier_run(name, kind, lora_rank)
     config = families.text_config(storage.read_json(folder / "config.json"))
     sizes, family = describe(config, name), config["model_type"]
 
@@ -154,18 +157,21 @@ def overlay(fresh: Params, start: Params, name: str) -> Params:
     return traverse_util.unflatten_dict(params)
 
 
-def _earlier_run(name: str, kind: parts.Kind) -> Checkpoint:
+def _earlier_run(name: str, kind: parts.Kind, lora_rank: int) -> Checkpoint:
     saved = saved_model.find(name)
     # A predictor can start from the encoder of a generator that has none.
     folder = saved.part("generator" if kind == "predictor" and kind not in saved.parts else kind)
     part = parts.read(folder)
     sizes, digest = part.spec.architecture, functools.partial(parts.fingerprint, folder)
+    # Format 2 always merged, and a run that it began that way must resume on the same weights.
+    goes_on = isinstance(part.tokenizer, chat_tokenizer.ChatTokenizer)
+    merges = isinstance(sizes, DecoderConfig) and not (goes_on and sizes.lora_rank == lora_rank)
 
     def read() -> Params:
         params = parts.read_params(folder, part)
-        return {lora.BASE: decoder_weights.merged(params)} if part.is_decoder else params
+        return {lora.BASE: decoder_weights.merged(params)} if merges else params
 
-    if part.is_decoder:
+    if merges:
         sizes = sizes.replace(lora_rank=0, weights_dtype="float32")
     return Checkpoint(name, sizes, part.tokenizer, read, digest, is_saved_model=True)
 

@@ -13,7 +13,6 @@ from red_jax import errors, features, memory, recipes, records
 from red_jax.checkpoints import embeddings, format_2, parts, pretrained
 from red_jax.config import settings
 from red_jax.features import chat_format, examples
-from red_jax.models import lora
 from red_jax.models.inputs import Params
 from red_jax.pipeline import cache, calibration
 from red_jax.pipeline.labelling import Dialogues
@@ -122,10 +121,10 @@ def fit(
     def initial_params() -> Params:
         fresh = task.module.initial_params(plan.train.seed)
         if plan.part.is_decoder:
-            base = starting_params()[lora.BASE]
-            if not task.module.frozen_base:
-                base = jax.tree.map(lambda x: x.astype(np.float32), base)
-            return {lora.BASE: base} | fresh
+            params = fresh | starting_params()
+            if task.module.frozen_base:
+                return params
+            return jax.tree.map(lambda x: x.astype(np.float32), params)
         if plan.embeddings:
             embeddings.warm_start(plan.embeddings, plan.part, fresh)
         if plan.start is None:

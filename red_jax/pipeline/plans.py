@@ -264,7 +264,8 @@ def _plan(
         )
     model = config.model
     longest = max(limits.context_length, limits.response_length)
-    start = pretrained.find(model.init_from, kind) if model.init_from else None
+    rank = getattr(model, "lora_rank", 0)
+    start = pretrained.find(model.init_from, kind, rank) if model.init_from else None
     if start:
         tokenizer, sizes = start.tokenizer, start.architecture
         if longest > sizes.positions:
@@ -277,7 +278,7 @@ def _plan(
         shape = model.model_dump(include=set(settings.SHAPE_KEYS))
         sizes = Architecture(vocabulary=tokenizer.size, positions=longest, **shape)
 
-    recipe, rank = recipes.choose(kind, size, corpus.source), getattr(model, "lora_rank", 0)
+    recipe = recipes.choose(kind, size, corpus.source)
     if isinstance(sizes, DecoderConfig):
         if kind != "generator":
             raise errors.UserError(

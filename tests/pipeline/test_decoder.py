@@ -125,14 +125,18 @@ def test_weights_divided_among_the_devices_give_the_same_replies(tmp_path, monke
     assert divided[2] == pytest.approx(whole[2], abs=1e-4)
 
 
-def test_a_decoder_starts_another_from_where_it_ended(fine_tune):
+@pytest.mark.parametrize("rank", [8, 2, 0])
+def test_a_decoder_starts_another_from_where_it_ended(fine_tune, rank):
     first = fine_tune("first", {"train.max_steps": 20}) / "model"
     keys = {"model.init_from": first, "train.max_steps": 1, "train.learning_rate": 1e-9}
+    second = fine_tune("second", keys | {"model.lora_rank": rank}) / "model"
     scores = [
         red_jax.load(model).score("Bad day.", "Oh.", intent="consoling", empathy_level=2).score
-        for model in (first, fine_tune("second", keys) / "model")
+        for model in (first, second)
     ]
     assert scores[0] == pytest.approx(scores[1], abs=1e-4)
+    bases = (red_jax.load(model).part("generator").params["base"] for model in (first, second))
+    assert np.array_equal(*(base["layers"]["up"] for base in bases)) == (rank == 8)
 
 
 def test_a_dry_run_shows_a_recipe_from_the_corpus_and_trains_nothing(command, tmp_path):
