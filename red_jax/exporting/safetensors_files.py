@@ -58,6 +58,8 @@ def write_adapters(source: Source, folder: pathlib.Path) -> None:
 def base(source: Source) -> tuple[str, str | None]:
     """Returns the adapted model's name on the hub and its commit, or `./NAME` for a folder."""
     origin = source.saved.provenance.get("parts", {}).get("generator", {})
+    while origin.get("continues_adapters"):
+        origin = origin["start_origin"]
     if not source.sizes.lora_rank:
         reason = "all its weights were trained, so it has no adapters"
     elif "start_origin" in origin:

@@ -67,6 +67,8 @@ def _of_plan(plan: Plan | Trained) -> Origin:
     if start and start.is_saved_model:
         earlier, kind = saved_model.find(start.name), plan.part.spec.kind
         origin["start_origin"] = _of_saved(earlier, kind if kind in earlier.parts else "generator")
+        if getattr(start.architecture, "lora_rank", 0):
+            origin["continues_adapters"] = True
     return origin
 
 

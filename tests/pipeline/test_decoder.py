@@ -13,6 +13,7 @@ from red_jax import memory
 from red_jax.checkpoints import parts, pretrained, saved_model
 from red_jax.evaluation.metrics import networks
 from red_jax.evaluation.prompts import Prompt
+from red_jax.exporting import folder as exporting
 from red_jax.inference import generation, prompted
 from red_jax.records import Turn
 from tests import hub, in_process, llama_files, toys
@@ -137,6 +138,10 @@ def test_a_decoder_starts_another_from_where_it_ended(fine_tune, rank):
     assert scores[0] == pytest.approx(scores[1], abs=1e-4)
     bases = (red_jax.load(model).part("generator").params["base"] for model in (first, second))
     assert np.array_equal(*(base["layers"]["up"] for base in bases)) == (rank == 8)
+    if rank == 8:
+        adapters = exporting.write(second, second.with_name("adapters"), "peft")
+        config = json.loads((adapters / "adapter_config.json").read_text())
+        assert config["base_model_name_or_path"] == "./llama"
 
 
 def test_a_dry_run_shows_a_recipe_from_the_corpus_and_trains_nothing(command, tmp_path):
