@@ -36,7 +36,7 @@ def _generator(path: str, overrides: list[str]) -> tuple[plans.Plan, Examples]:
     assert isinstance(config, settings.GeneratorRun)
     plan = plans.generator(config, prepared)
     dialogues = labelling.Dialogues(prepared.fingerprint, prepared.dialogues)
-    return plan, fitting.tokenise(plan.part, dialogues)[0]
+    return plan, fitting.tokenise(plan, dialogues)[0]
 
 
 def ids(examples: Examples, index: int) -> tuple[list[int], list[int]]:

@@ -130,6 +130,12 @@ def for_pretrained_decoder(recipe: Recipe, width: int, lora_rank: int) -> Recipe
     return own
 
 
+def for_preferences(width: int, lora_rank: int) -> Recipe:
+    """Returns the recipe for DPO, which soon spoils a model at the rate of its first training."""
+    own = for_pretrained_decoder(Recipe(0, 0, 0), width, lora_rank)
+    return own._replace(learning_rate=float(f"{own.learning_rate / 10:.2g}"), warmup=0.1)
+
+
 def complete(train: settings.Train, recipe: Recipe, examples: int) -> Schedule:
     """Fills what `train` leaves unset, for a corpus of so many training examples."""
     # So 400 examples get 3 epochs in batches of 8, and 80,000 get one in batches of 128.

@@ -184,6 +184,16 @@ class ResponseLoss(Settings):
     label_smoothing: Fraction = 0.0
     weights_function: FunctionName = ""
     function: FunctionName = ""
+    dpo_beta: Annotated[float, Field(ge=0)] = 0.0  # Above 0, it trains on pairs of replies.
+    chosen_weight: Annotated[float, Field(ge=0)] = 0.0  # Then, of the usual loss on the chosen one.
+
+    @pydantic.model_validator(mode="after")
+    def _preferences_are_of_likelihoods(self) -> Self:
+        if self.dpo_beta and (self.function or self.label_smoothing):
+            raise ValueError("dpo_beta cannot be combined with function or label_smoothing")
+        if self.chosen_weight and not self.dpo_beta:
+            raise ValueError("chosen_weight would do nothing without dpo_beta")
+        return self
 
     @pydantic.model_validator(mode="after")
     def _smoothing_is_of_cross_entropy(self) -> Self:

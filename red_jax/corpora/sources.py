@@ -11,7 +11,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from red_jax import errors, records
-from red_jax.corpora import benchmarks, dataset, downloads, headings, hub, splits, starter
+from red_jax.corpora import (
+    benchmarks,
+    dataset,
+    downloads,
+    headings,
+    hub,
+    jsonl,
+    preferences,
+    splits,
+    starter,
+)
 from red_jax.corpora.origins import Origins
 from red_jax.corpora.readers import formats, source_file
 from red_jax.corpora.summary import Summary
@@ -40,6 +50,7 @@ def read(
     skip_oversized: bool = False,
     origins: Origins | None = None,
     split_by: records.SplitBy = "opening",
+    pairs: bool = False,
 ) -> Iterator[records.Dialogue]:
     """Yields the source's dialogues in order, counting each skipped or repaired record by reason.
 
@@ -58,9 +69,10 @@ def read(
         skip_oversized=skip_oversized,
         origins=None if source in NAMES else origins,
         split_by="id" if source in NAMES else split_by,  # A named corpus keeps its splits.
+        pairs=pairs,
     )
     is_empty = True
-    dialogues = _dialogues(source, open_file, summary, split_by)
+    dialogues = _dialogues(source, open_file, summary, split_by, pairs)
     for dialogue in table_limits.within_memory(source, dialogues):
         is_empty = False
         summary.sizes[dialogue.split] += 1
@@ -99,7 +111,13 @@ def fingerprint(
         content = {file: storage.checksum(starter.path(file)) for file in starter.FILES[source]}
     else:
         root = starter.V1_FOLDER if source == starter.V1 else _existing(source, split_by)
-        if root.is_file():
+        if study := preferences.study_in(root):  # Its file changes whenever a rater is active.
+            rated = [
+                *preferences.read_study(study, pairs=True),
+                *preferences.read_study(study, pairs=False),
+            ]
+            content = {"study": storage.fingerprint(list(map(jsonl.to_json, rated)))}
+        elif root.is_file():
             content = {root.suffix.lower(): storage.checksum(root)}
         else:
             stored = dataset.find(root)
@@ -143,8 +161,13 @@ def licence(source: str) -> str:
 
 
 def _dialogues(
-    source: str, open_file: _Open, summary: Summary, split_by: records.SplitBy
+    source: str, open_file: _Open, summary: Summary, split_by: records.SplitBy, pairs: bool
 ) -> Iterator[records.Dialogue]:
+    if pairs and (source in NAMES or dataset.find(_existing(source, split_by))):
+        raise errors.UserError(
+            f"{source} has no rejected replies. Set config.data.source to a file with the fields "
+            "`chosen` and `rejected`, or to a rating study."
+        )
     if source in downloads.CORPORA:
         files = downloads.fetch(downloads.CORPORA[source])
         if source == benchmarks.ESCONV:
@@ -157,6 +180,8 @@ def _dialogues(
     if source == starter.V1:
         return _read_folder(starter.V1_FOLDER, sorted(starter.V1_FOLDER.glob("*.jsonl")), open_file)
     root = _existing(source, split_by)
+    if study := preferences.study_in(root):
+        return preferences.read_study(study, pairs=pairs)
     if root.is_dir() and (stored := dataset.find(root)):
         return dataset.read(stored)
     files = [root] if root.is_file() else _data_files(root, summary.counts)

@@ -15,6 +15,7 @@ from red_jax.config import settings
 from red_jax.corpora import text
 from red_jax.features import examples, tokenization
 from red_jax.features.examples import Example
+from red_jax.models import inputs
 from red_jax.records import Dialogue, Turn
 
 # Gives each text's labels, the likeliest first.
@@ -93,6 +94,25 @@ class Featuriser:
             context = self._context_before(encoded, last, self.features.context_length)
             found.append(self._example(encoded, last, context))
         return found
+
+    def pairs(
+        self, dialogues: Sequence[Dialogue], counts: collections.Counter[str]
+    ) -> Iterator[Example]:
+        """Yields a context with a chosen and a rejected reply, both under the former's controls."""
+        for encoded in self._encode_all(dialogues):
+            index, limit = len(encoded.turns) - 2, self.features.response_length
+            is_long = max(map(len, encoded.turns[index:])) - 1 > limit
+            if is_long and self.features.long_responses == "drop":
+                counts["responses dropped for their length"] += 1
+                continue
+            counts["responses cut to the length limit"] += is_long
+            context = self._context_before(encoded, index, self.features.context_length)
+            counts["contexts cut to the length limit"] += context.truncated
+            chosen = self._example(encoded, index, context)
+            ids = encoded.turns[-1]["id"][1:][:limit]
+            rejected = chosen.response[:1].repeat(len(ids))
+            rejected["id"], rejected["segment"], rejected["rationale"] = ids, inputs.REJECTED, 0
+            yield chosen._replace(response=np.concatenate([chosen.response, rejected]))
 
     def prompt(self, context: np.ndarray, intent: int, level: int) -> Example:
         """Returns what a generator is given in order to answer with that intent and level."""

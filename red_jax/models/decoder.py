@@ -56,8 +56,12 @@ class Decoder(LanguageModel):
         length_BT, rows_B1 = own_BTS.sum(axis=-1), jnp.arange(len(own_BTS))[:, None]
         last_BT = own_BTS.argmax(axis=-1) + length_BT - 1  # The column of the context's end.
         written = response._replace(position=length_BT + response.position)
+        if response.branch is not None:
+            context = context._replace(branch=jnp.zeros_like(context.position))
         if self.gaps:  # A response goes in the gap after its context, and padding past the end.
-            column_BT = jnp.where(response.slot > 0, last_BT + 1 + response.position, width)
+            first_BT = jnp.argmax(response.slot[:, :, None] == response.slot[:, None], axis=-1)
+            column_BT = last_BT + 1 + jnp.arange(first_BT.shape[1]) - first_BT
+            column_BT = jnp.where(response.slot > 0, column_BT, width)
             joined = jax.tree.map(
                 lambda x, y: jnp.asarray(x).at[rows_B1, column_BT].set(y, mode="drop"),
                 context,

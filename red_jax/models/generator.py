@@ -131,5 +131,7 @@ def _prepend(written: Tokens, token: int, slots: int) -> Tokens:
     leading = firsts._replace(
         id=jnp.full_like(firsts.id, token), slot=firsts.slot * members_BET.any(axis=-1)
     )
+    if leading.branch is not None:
+        leading = leading._replace(branch=0 * leading.branch)
     following = written._replace(position=written.position + 1)
     return jax.tree.map(lambda *sides: jnp.concatenate(sides, axis=1), following, leading)

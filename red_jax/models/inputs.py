@@ -9,6 +9,7 @@ Params = dict[str, Any]
 
 GIVEN = -1  # The `segment` of a token within a response that the model reads but need not predict.
 CONTROL = -2  # That of a token with which a decoder states its intent and level before a response.
+REJECTED = -3  # That of the rejected reply, which follows the chosen one in a pair's response.
 
 
 class Tokens(NamedTuple):
@@ -22,6 +23,8 @@ class Tokens(NamedTuple):
     position: Array  # Within its own example.
     slot: Array  # Which example of the row it belongs to, from 1; 0 on padding.
     example: Array  # That example's number in the corpus.
+    # Where several responses share a context: which one it is in, from 1, or 0 if they all see it.
+    branch: Array = None
 
     @classmethod
     def plain(cls, id_BS: Array, mask_BS: Array = True) -> "Tokens":
@@ -47,8 +50,12 @@ class Tokens(NamedTuple):
         return (self.slot > 0) & (self.segment != GIVEN)
 
     def sees(self, other: "Tokens") -> Array:
-        """Returns `[B, T, S]`, true where two tokens belong to the same example."""
-        return self.slot[:, :, None] == other.slot[:, None, :]
+        """Returns `[B, T, S]`, true where two tokens belong to the same example and branch."""
+        same_BTS = self.slot[:, :, None] == other.slot[:, None, :]
+        if other.branch is None:
+            return same_BTS
+        theirs_B1S = other.branch[:, None, :]
+        return same_BTS & ((theirs_B1S == 0) | (theirs_B1S == self.branch[:, :, None]))
 
 
 class Slots(NamedTuple):

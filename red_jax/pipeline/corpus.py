@@ -27,6 +27,7 @@ class Corpus:
     fingerprint: str
     folder: pathlib.Path
     counts: collections.Counter[str]  # Of dialogues and turns, by kind.
+    pairs: bool = False  # Whether each dialogue ends with a chosen and a rejected reply.
 
     def dialogues(self) -> Iterator[Dialogue]:
         return dataset.read(self.folder / "dataset")
@@ -37,7 +38,7 @@ class Corpus:
         return tuple(sorted(k.removeprefix(_INTENT) for k in self.counts if k.startswith(_INTENT)))
 
 
-def prepare(data: settings.Source, begun_on: Collection[str] = ()) -> Corpus:
+def prepare(data: settings.Source, begun_on: Collection[str] = (), pairs: bool = False) -> Corpus:
     """Reads the source, unless this reader has done so before.
 
     `begun_on` holds the fingerprints of a work folder's corpora. If an earlier reader gave one of
@@ -50,7 +51,7 @@ def prepare(data: settings.Source, begun_on: Collection[str] = ()) -> Corpus:
     def build(folder: pathlib.Path) -> None:
         found, prompts = summary.Summary(), array.array("Q")
         counts: collections.Counter[str] = collections.Counter()
-        dialogues = sources.read(**data.reading(), summary=found, skip_oversized=True)
+        dialogues = sources.read(**data.reading(), summary=found, skip_oversized=True, pairs=pairs)
         shutil.rmtree(folder / "dataset", ignore_errors=True)
         dataset.write(_counted(dialogues, counts, prompts), folder / "dataset")
         if identify() != now:
@@ -77,13 +78,13 @@ def prepare(data: settings.Source, begun_on: Collection[str] = ()) -> Corpus:
                 outcome = "it goes on with the dialogues that it read. A new --workdir rereads them"
             _LOG.warning("An earlier release read %s for this run, and %s.", data.source, outcome)
 
-    folder = cache.stage("corpus", inputs, build)
+    folder = cache.stage("corpus", inputs | ({"pairs": True} if pairs else {}), build)
     report = storage.read_json(folder / "report.json")
     lines, warnings = (
         [f"{data.source}: {line}" for line in report.get(key, ())] for key in ("lines", "warnings")
     )
     summary.log(lines, warnings)
-    return Corpus(data.source, fingerprint, folder, collections.Counter(report["census"]))
+    return Corpus(data.source, fingerprint, folder, collections.Counter(report["census"]), pairs)
 
 
 def _counted(

@@ -14,7 +14,7 @@ from red_jax.checkpoints import embeddings, format_2, parts, pretrained
 from red_jax.config import settings
 from red_jax.features import chat_format, examples
 from red_jax.models.inputs import Params
-from red_jax.pipeline import cache, calibration
+from red_jax.pipeline import cache, calibration, preference
 from red_jax.pipeline.labelling import Dialogues
 from red_jax.pipeline.plans import Plan
 from red_jax.runtime import hardware as hardware_lib
@@ -31,19 +31,22 @@ _SPLITS: tuple[records.Split, ...] = ("train", "validation")
 
 
 def examples_of(
-    kind: str,
+    plan: Plan,
     featuriser: features.Featuriser,
     dialogues: Sequence[records.Dialogue],
     counts: collections.Counter[str],
 ) -> Iterator[examples.Example]:
-    """Yields what a kind of network learns from."""
+    """Yields what the network learns from."""
     own = {"emobert": featuriser.labelled_turns, "epitome": featuriser.rated_pairs}
-    return own.get(kind, featuriser.responses)(dialogues, counts)
+    return own.get(
+        plan.part.spec.kind, featuriser.pairs if plan.corpus.pairs else featuriser.responses
+    )(dialogues, counts)
 
 
-def tokenise(part: parts.Part, dialogues: Dialogues) -> list[examples.Examples]:
+def tokenise(plan: Plan, dialogues: Dialogues) -> list[examples.Examples]:
     """Returns the training and validation examples, mapped from the cache."""
-    kind, featuriser = part.spec.kind, part.featuriser(dialogues.rank)
+    part, kind = plan.part, plan.part.spec.kind
+    featuriser = part.featuriser(dialogues.rank)
     controls = {}
     if isinstance(featuriser, chat_format.ChatFeaturiser):  # Its controls are among the tokens.
         controls = {"controls": featuriser.controls_text("intent", "level")}
@@ -54,7 +57,7 @@ def tokenise(part: parts.Part, dialogues: Dialogues) -> list[examples.Examples]:
         def chunks(split: records.Split) -> Iterator[list[examples.Example]]:
             own = (dialogue for dialogue in dialogues.read() if dialogue.split == split)
             return (
-                [*examples_of(kind, featuriser, c, counts)] for c in streams.chunks(own, _CHUNK)
+                [*examples_of(plan, featuriser, c, counts)] for c in streams.chunks(own, _CHUNK)
             )
 
         for split in _SPLITS:
@@ -100,7 +103,7 @@ def fit(
     hosts.from_leader(lambda: plan.part.save(part_folder, starting_params))
     plan = dataclasses.replace(plan, part=_as_begun(plan.part, folder, part_folder))
     kind, task = plan.part.spec.kind, plan.task(hardware)
-    training, validation = tokenise(plan.part, dialogues)
+    training, validation = tokenise(plan, dialogues)
     if training.size == 0:
         raise errors.UserError(
             "Every response is over config.data.response_length. Raise it, or set "
@@ -144,8 +147,12 @@ def fit(
     )
     schedule, own, _ = plan.fit(schedule, hardware, mesh, int(max(map(np.max, lengths))))
     places = folder.path, part_folder / parts.WEIGHTS
-    job = kind, plan.task(own), initial_params, training, validation, schedule, own, *places
-    loop.train(Job(*job, profile=profile, shared=folder))
+    job = Job(kind, plan.task(own), initial_params, training, validation, schedule, own, *places)
+    if plan.corpus.pairs:
+        gaps = preference.references(plan, dialogues, (training, validation), initial_params, own)
+        first, second = (dataclasses.replace(job.task, reference_N=gap_N) for gap_N in gaps)  # type: ignore[type-var]
+        job = dataclasses.replace(job, task=first, validation_task=second)
+    loop.train(dataclasses.replace(job, profile=profile, shared=folder))
     if plan.calibrate:
         hosts.from_leader(lambda: calibration.calibrate(part_folder, dialogues, hardware.local()))
 

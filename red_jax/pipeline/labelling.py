@@ -79,6 +79,7 @@ def label(corpus: corpus_lib.Corpus, models: Labellers, *, again: bool) -> Dialo
                 bar(len(dialogues), "")
 
     inputs = {"corpus": corpus.fingerprint, "labellers": models.fingerprint(), "again": again}
+    inputs |= {"pairs": True} if corpus.pairs else {}
     folder = cache.joint_stage("labelling", inputs, build)
 
     def read() -> Iterator[Dialogue]:

@@ -18,7 +18,7 @@ from red_jax.models.inputs import Tokens
 from red_jax.pipeline import cache
 from red_jax.pipeline.corpus import Corpus
 from red_jax.runtime.hardware import Hardware
-from red_jax.tasks import classification, empathy, generation
+from red_jax.tasks import classification, empathy, generation, preference
 from red_jax.tasks.base import Task
 
 _VOCABULARY_DIALOGUES = 200_000
@@ -50,7 +50,8 @@ class Plan:
         if isinstance(self.loss, settings.ResponseLoss):
             reweigh, token_loss = (self._function(key) for key in user_functions.KEYS)
             chunk = hardware.loss_chunk
-            return generation.GeneratorTask(module, self.loss, chunk, reweigh, token_loss)
+            kind = preference.PreferenceTask if self.corpus.pairs else generation.GeneratorTask
+            return kind(module, self.loss, chunk, reweigh, token_loss)
         if isinstance(self.loss, settings.EpitomeLoss):
             return empathy.EpitomeTask(module, self.loss)
         if self.part.spec.kind == "emobert":

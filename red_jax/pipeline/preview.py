@@ -30,7 +30,7 @@ def describe(planned: Mapping[str, Plan | Trained], hardware: Hardware, mesh: se
 def _facts(plan: Plan, hardware: Hardware, mesh: settings.Mesh) -> dict[str, object]:
     dialogues, counts = list(lengths.sample(plan.corpus)), collections.Counter[str]()
     unlabelled = plan.part.featuriser(lambda texts: [[]] * len(texts))
-    found = list(fitting.examples_of(plan.part.spec.kind, unlabelled, dialogues, counts))
+    found = list(fitting.examples_of(plan, unlabelled, dialogues, counts))
     examples = round(len(found) * plan.corpus.counts["train dialogues"] / max(len(dialogues), 1))
     schedule = recipes.complete(plan.train, plan.recipe, max(examples, 1))
     longest = max((len(one.context) + len(one.response) for one in found), default=1)

@@ -23,6 +23,7 @@ from red_jax.pipeline import (
     lengths,
     origins,
     plans,
+    preference,
     preview,
     resolved,
     workdir,
@@ -98,6 +99,8 @@ def _prepare(
     )
     begun_on = hosts.from_leader(lambda: workdir.stored_corpora(folder))
     prepare = functools.cache(functools.partial(corpus_lib.prepare, begun_on=begun_on))
+    if preference.is_wanted(config):
+        config, prepare = preference.inherit(config), functools.partial(prepare, pairs=True)  # type: ignore[assignment]
     config = lengths.complete(config, prepare(settings.Source(**config.data.reading())))
     return config, _plan(config, prepare), hardware
 
@@ -121,6 +124,8 @@ def _run(given: settings.AnyRun, folder: Folder, profile: bool) -> str:
         assert isinstance(own, Plan)
         hosts.from_leader(lambda: _note_prompts(planned, own, best))
         dialogues = _earlier_stages(record, planned, own.corpus, hardware)
+        if own.corpus.pairs:
+            dialogues = preference.with_intents(dialogues, best, own, hardware.local())
         part_folder, add = record.best.folder / config.task, functools.partial(record.add, own)
         fitting.fit(
             own, dialogues, hardware, config.mesh, folder, part_folder, add, profile=profile
@@ -139,7 +144,7 @@ def _plan(
 
     later: dict[str, Plan | Trained] = {}
     if isinstance(config, settings.GeneratorRun):
-        generator = plans.generator(config, corpus)
+        generator = (preference.plan if corpus.pairs else plans.generator)(config, corpus)
         switches = generator.part.spec.architecture
         takes_controls = switches.label_embedding or switches.takes_level
         if takes_controls and not config.predictor.enabled:

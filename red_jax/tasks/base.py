@@ -19,10 +19,17 @@ class Task(abc.ABC):
 
     module: Model
     frozen: ClassVar[tuple[str, ...]] = ()  # Top-level parameters that are never updated.
+    figures: ClassVar[tuple[str, ...]] = ()  # What each step logs beside its loss.
 
     @abc.abstractmethod
     def loss(self, params: Params, batch: Batch, key: jax.Array) -> jax.Array:
         """Returns the training loss, with dropout."""
+
+    def loss_and_figures(
+        self, params: Params, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, Sums]:
+        """Returns the loss, and the sum over examples of each of `figures`."""
+        return self.loss(params, batch, key), {}
 
     @abc.abstractmethod
     def measure(self, params: Params, batch: Batch) -> Sums:

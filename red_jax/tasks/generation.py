@@ -14,6 +14,8 @@ from red_jax.models.base import LanguageModel, Output
 from red_jax.models.inputs import CONTROL, Batch, Params
 from red_jax.tasks import base
 
+Predictions = tuple[jax.Array, Output, jax.Array]  # Hidden states, the output layer, and targets.
+
 _COUNTED_TOKENS = 10_000_000
 _UNSEEN_COUNT = 0.02
 
@@ -27,8 +29,14 @@ class GeneratorTask(base.Task):
     token_loss: losses.TokenLoss | None = None
 
     def loss(self, params: Params, batch: Batch, key: jax.Array) -> jax.Array:
-        weights_N = self._token_weights(batch)
-        x_ND, output, targets_N = predictions = self._predictions(params, batch, key)
+        return self._weighted_loss(
+            *self._predictions(params, batch, key), self._token_weights(batch)
+        )
+
+    def _weighted_loss(
+        self, x_ND: jax.Array, output: Output, targets_N: jax.Array, weights_N: jax.Array
+    ) -> jax.Array:
+        predictions = x_ND, output, targets_N
         if self.token_loss:
             return losses.weighted_sum(self.token_loss, *predictions, weights_N, self.chunk)
         if output.cap is not None:  # The faster forms need logits that are linear in `x`.
@@ -74,9 +82,7 @@ class GeneratorTask(base.Task):
         end = self.module.end_token
         return losses.token_weights(batch, end, self.weights, self.reweigh).ravel()
 
-    def _predictions(
-        self, params: Params, batch: Batch, key: jax.Array | None
-    ) -> tuple[jax.Array, Output, jax.Array]:
+    def _predictions(self, params: Params, batch: Batch, key: jax.Array | None) -> Predictions:
         x_BTD, output = self.module.run(params, batch, key)
         return x_BTD.reshape(-1, x_BTD.shape[-1]), output, batch.response.id.ravel()
 

@@ -26,6 +26,7 @@ class Job:
     best_folder: pathlib.Path  # Gets the weights that did best on validation.
     profile: bool = False
     shared: folders.Folder | None = None  # `folder` as the other hosts see it, perhaps a bucket.
+    validation_task: base.Task | None = None  # If `task` holds facts about its own examples.
 
     def to_store(self, params: Params) -> Params:
         """Returns the parameters that a checkpoint holds: all but LoRA's frozen base."""

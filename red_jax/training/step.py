@@ -88,38 +88,39 @@ def make_step(
         out_specs=(P(), sharding.specs(_trainable(task, shapes))),
         check_vma=False,
     )
-    def summed_gradients(
-        shards: Params, update: Update, key: jax.Array
-    ) -> tuple[jax.Array, Params]:
+    def summed_gradients(shards: Params, update: Update, key: jax.Array) -> tuple[Any, Params]:
         if merge:
             shards = shards | {lora.BASE: lora.merged(shards)}
 
-        def loss_of(trainable: Params, batch: Batch) -> jax.Array:
-            return task.loss(sharding.boxed(shards | trainable, shapes, hardware), batch, key)
+        def loss_of(trainable: Params, batch: Batch) -> tuple[jax.Array, Metrics]:
+            params = sharding.boxed(shards | trainable, shapes, hardware)
+            return task.loss_and_figures(params, batch, key)
 
-        def add(microbatches: Batch, number: jax.Array, sums: tuple[jax.Array, Params]) -> Any:
+        def add(microbatches: Batch, number: jax.Array, sums: Any) -> Any:
             batch = jax.tree.map(lambda x: x[number], microbatches)
             with hardware.matmul_precision():
-                own = jax.value_and_grad(loss_of)(_trainable(task, shards), batch)
+                own = jax.value_and_grad(loss_of, has_aux=True)(_trainable(task, shards), batch)
             return optax.tree.add(sums, own)
 
-        sums = jnp.float32(0), optax.tree.zeros_like(_trainable(task, shards))
+        zeros = jnp.float32(0), dict.fromkeys(task.figures, jnp.float32(0))
+        sums = zeros, optax.tree.zeros_like(_trainable(task, shards))
         for microbatches, count in zip(update.microbatches, update.counts, strict=True):
             steps = len(microbatches.context.id) if hardware.static_shapes else count
             sums = jax.lax.fori_loop(0, steps, functools.partial(add, microbatches), sums)
-        loss, grads = sums
-        return jax.lax.psum(loss, ROWS), sharding.sum_over_replicas(grads)
+        totals, grads = sums
+        return jax.lax.psum(totals, ROWS), sharding.sum_over_replicas(grads)
 
     def train_step(state: State, update: Update) -> tuple[State, Metrics]:
         key = jax.random.fold_in(jax.random.key(schedule.seed), state.step)
         sums = summed_gradients(state.params, update, key)
-        loss, grads = optax.tree.scale(1 / schedule.batch_size, sums)
+        (loss, figures), grads = optax.tree.scale(1 / schedule.batch_size, sums)
         trainable = _trainable(task, state.params)
         changes, optimizer_state = optimizer.update(grads, state.optimizer, trainable)
         changes = _scale_encoder_layers(changes, schedule.encoder_rate)
         params = state.params | optax.apply_updates(trainable, changes)
         metrics = {
             "loss": loss,
+            **figures,
             "gradient_norm": optax.tree.norm(grads),
             "learning_rate": learning_rate(schedule)(state.step),
         }

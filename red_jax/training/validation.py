@@ -75,7 +75,10 @@ class BestWeights:
         self._store = store.CheckpointStore(job.best_folder, background)
         self._shapes = job.to_store(job.task.module.param_shapes())
         self._validate = make_validate(
-            job.task, job.validation, job.schedule.validation_examples, job.hardware
+            job.validation_task or job.task,
+            job.validation,
+            job.schedule.validation_examples,
+            job.hardware,
         )
         self.facts: dict[str, Any] | None = self._store.newest_facts()
 

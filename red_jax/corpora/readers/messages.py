@@ -119,7 +119,15 @@ def _with_exchange(
     if said and message_lists.is_bad(file, mapping.flat(record.values), fields):
         said = marked_as_bad(said)
     has_rejected = not values.is_missing(record.values.get(fields.get("rejected", "")))
-    file.count("rejected replies skipped", has_rejected)
+    if not (file.pairs and has_rejected and said):
+        file.count("rejected replies skipped", has_rejected)
+        return said
+    *before, rejected = _part(
+        file, record, fields | {"response": fields["rejected"]}, "response"
+    ) or [said[-1]]
+    # A whole rejected dialogue must answer the same message as the chosen one.
+    if not before or [m.fields["text"] for m in said[-2:-1]] == [before[-1].fields["text"]]:
+        said[-1].fields["rejected"] = rejected.fields["text"]
     return said
 
 

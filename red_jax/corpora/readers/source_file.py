@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from red_jax import errors, records
-from red_jax.corpora import jsonl, judgements, splits, turns
+from red_jax.corpora import jsonl, judgements, preferences, splits, turns
 from red_jax.corpora.origins import Origin, Origins, Record
 from red_jax.corpora.summary import Summary
 
@@ -36,6 +36,7 @@ class SourceFile:
     skip_oversized: bool = False
     origins: Origins | None = None
     split_by: records.SplitBy = "opening"
+    pairs: bool = False  # Whether to yield pairs of replies, in place of dialogues.
     _ordinal: int = dataclasses.field(default=0, init=False)
 
     @property
@@ -120,7 +121,22 @@ class SourceFile:
             bad = [n for n, run in enumerate(runs) if any(one.is_bad for one in run)]
             own = origin.fields if origin else {}, origin.record if origin else None
             self.origins.dialogues.append(Origin(*own, of_turns, bad, bool(self.split)))
-        yield dialogue
+        yield from self._pairs(place, dialogue, runs) if self.pairs else [dialogue]
+
+    def _pairs(
+        self, place: str, dialogue: records.Dialogue, runs: Sequence[Sequence[Message]]
+    ) -> list[records.Dialogue]:
+        """Returns a pair for each reply that has another, rejected one."""
+        found = []
+        for n, turn in enumerate(dialogue.turns):
+            other = runs[n][-1].fields.get("rejected")
+            is_reply = n and turn.role == "listener" and isinstance(other, str)
+            if is_reply and records.plain(str(other)) not in ("", records.plain(turn.text)):
+                answered = dataclasses.replace(dialogue, turns=dialogue.turns[: n + 1])
+                with self.at(place):
+                    found.append(preferences.pair(answered, str(other)))
+        self.count("dialogues without a rejected reply that differs skipped", not found)
+        return found
 
     def _kept(self, messages: Sequence[Message], exact: bool) -> list[Message]:
         kept: list[Message] = []
