@@ -52,7 +52,9 @@ class Chat:
     def _respond(self, message: str) -> str:
         reply = self.reply([*self.turns, message], **self.controls)
         self.turns += [message, reply.text or "..."]  # A raw reply can be empty, and a turn cannot.
-        shown = f"red_jax: {reply.text}\n  [{_describe(reply)}]"
+        shown = f"red_jax: {reply.text}"
+        if notes := _describe(reply):
+            shown += f"\n  [{notes}]"
         if reply.risk == "concern" and reply.help != self.offered:  # Once is enough on a screen.
             shown += f"\n\n{reply.help}\n"
         self.offered = reply.help if reply.risk == "concern" else None
@@ -143,7 +145,7 @@ def main(words: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     # Defined here, so that a test can import this module beside the other commands.
-    flags.DEFINE_string("model", None, "A saved model, or a work folder.")
+    flags.DEFINE_string("model", None, "A saved model, a work folder, or a chat model.")
     flags.DEFINE_integer("beam_size", None, "The beam's width. By default, the model's.")
     flags.DEFINE_bool("raw", False, "Skips the safety screens, for research.")
     flags.adopt_module_key_flags(safety_flags)

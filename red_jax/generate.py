@@ -19,7 +19,7 @@ from red_jax.records import Dialogue
 if TYPE_CHECKING:
     from red_jax.inference.model import Model
 
-_MODEL = flags.DEFINE_string("model", None, "A saved model, or a work folder.")
+_MODEL = flags.DEFINE_string("model", None, "A saved model, a work folder, or a chat model.")
 _TEXT = flags.DEFINE_string("text", None, "One message to answer.")
 _INPUT = flags.DEFINE_string("input", None, "A source. Each last speaker turn is answered.")
 _COLUMNS = flags.DEFINE_list("columns", [], input_source.COLUMNS_HELP)

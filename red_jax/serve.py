@@ -16,7 +16,7 @@ from red_jax.cli import safety_flags
 from red_jax.system import extras
 
 _KEY_VARIABLE = "RED_JAX_API_KEY"
-_MODEL = flags.DEFINE_string("model", None, "A saved model, or a work folder.")
+_MODEL = flags.DEFINE_string("model", None, "A saved model, a work folder, or a chat model.")
 _HOST = flags.DEFINE_string("host", "127.0.0.1", "The address. Non-loopback needs an API key.")
 _PORT = flags.DEFINE_integer("port", 8000, "The port. 0 takes a free one.", 0, 65535)
 _API_KEY = flags.DEFINE_string(
