@@ -158,7 +158,7 @@ def prepare_process() -> None:
             jax.config.update("jax_logging_level", "CRITICAL")
     if not jax.distributed.is_initialized():
         machine.leave_slice()
-    elif jax.default_backend() == "tpu" and all(device.id != 0 for device in jax.local_devices()):
+    elif all(device.id != 0 for device in jax.local_devices()):
         # A TPU can crash on a cached program for devices that lack device 0 (jax-ml/jax#38004),
         # and such are this host's programs for labelling.
         jax.config.update("jax_enable_compilation_cache", False)

@@ -21,17 +21,22 @@ def get_drafts(page, post):
 
 
 def links(locator):
-    return [link.get_attribute("href") for link in locator.locator("a").all()]
+    return locator.locator("a").evaluate_all(
+        "nodes => nodes.map(node => node.getAttribute('href'))"
+    )
 
 
 def expect_uncovered(locator):
-    """Expects each element in view, and not under the help that stays at the top."""
-    is_on_top = """node => {
+    """Expects each element in view, and not under the help that stays at the top.
+
+    All are examined in one call, since a screening in the background may replace them.
+    """
+    are_on_top = """nodes => nodes.length > 0 && nodes.every(node => {
         const { x, y, width, height } = node.getClientRects()[0];
         return node.contains(document.elementFromPoint(x + width / 2, y + height / 2));
-    }"""
+    })"""
     expect(locator.first).to_be_visible()
-    assert all(one.evaluate(is_on_top) for one in locator.all())
+    assert locator.evaluate_all(are_on_top)
 
 
 def test_a_chat_by_keyboard_keeps_the_dialogue_shows_text_as_text_and_meets_a_crisis(served, visit):
