@@ -18,7 +18,6 @@ _SINCE_FORMAT_2 = (
     "data.response_length",
     "decoding.max_length",
     "decoding.encoder",
-    "mesh.fsdp",
     *(f"{stage}train.remat" for stage in ("", "emobert.", "epitome.", "predictor.")),
 )
 _SINCE_FORMAT_1 = (

@@ -46,7 +46,8 @@ def read(trial: Trial) -> Result:
         flagged = dict(config_flags.overrides(trial.flags[2:]))  # After --config and --workdir.
         wanted = workdir.with_stored_defaults(folders.at(trial.folder), trial.config, flagged)
         given = manifest.get("given") or saved_model.config_of(manifest)
-        if settings.from_config(provenance.with_local_paths(given, wanted.model_dump())) != wanted:
+        stored = settings.from_config(provenance.with_local_paths(given, wanted.model_dump()))
+        if stored.replace(mesh=wanted.mesh) != wanted:
             return Result(trial, "has other settings")  # `train` resumes it or says what differs.
         if isinstance(wanted, settings.GeneratorRun):
             code = manifest.get("provenance", {}).get("parts", {}).get("generator", {}).get("code")
