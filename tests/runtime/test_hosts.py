@@ -3,9 +3,12 @@
 As on a TPU slice, JAX numbers them differently from `--host`: here, in reverse.
 """
 
+import json
+import shutil
 import signal
 import socket
 
+import numpy as np
 import pytest
 
 import red_jax
@@ -91,6 +94,22 @@ def test_two_hosts_answer_each_input_once_and_in_order(workdir, start, tmp_path)
         assert (tmp_path / str(number)).exists() == (number != 1)
     assert (tmp_path / "0").read_text() == (tmp_path / "2").read_text()
     assert len((tmp_path / "0").read_text().splitlines()) == 131
+
+
+def test_two_hosts_train_validate_and_save_a_decoder_that_is_divided_between_them(start, tmp_path):
+    stored = processes.ROOT / "tests/formats/3-decoder"
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    shutil.rmtree(run / "best/generator/weights")  # So the hosts gather and save them again.
+    words = ["train", f"--flagfile={stored}/train.flags", f"--workdir={run}"]
+    words += ["--config.train.max_steps=110", "--config.mesh.fsdp=4"]
+    for host in [start(*words, *flags, JAX_NUM_CPU_DEVICES="2") for flags in together()]:
+        host.finish()
+    last = toys.json_lines((run / "metrics.jsonl").read_text())[-1]
+    expected = json.loads((stored / "expected.json").read_text())["loss at step 110"]
+    assert last["loss"] == pytest.approx(expected, rel=1e-3) and "validation_loss" in last
+    both = (red_jax.load(folder, step=100).part("generator") for folder in (run, stored / "run"))
+    assert (run / "best/generator/weights/100").is_dir()
+    np.testing.assert_equal(*(toys.on_host(part.params) for part in both))
 
 
 def test_two_hosts_label_and_the_one_without_device_0_caches_no_program(workdir, start, tmp_path):
