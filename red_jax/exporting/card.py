@@ -12,6 +12,7 @@ from red_jax.checkpoints import parts, saved_model
 from red_jax.corpora import sources, text
 from red_jax.exporting import format_2_files, safetensors_files
 from red_jax.exporting.source import Source
+from red_jax.features.chat_format import USUAL_LEVEL
 from red_jax.features.chat_tokenizer import Message
 from red_jax.records import Turn
 from red_jax.system import provenance
@@ -38,8 +39,8 @@ def write(source: Source, format: str) -> str:
         features=featuriser.features,
         messages=_example(source),
         intent=intent,
-        level=format_2_files.DEFAULT_LEVEL,
-        line=featuriser.controls_text(intent, format_2_files.DEFAULT_LEVEL),
+        level=USUAL_LEVEL,
+        line=featuriser.controls_text(intent, USUAL_LEVEL),
         labels=labels,
         numeral=text.NUMERAL,
         quoted=lambda value: json.dumps(value, ensure_ascii=False),

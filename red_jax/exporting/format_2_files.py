@@ -11,9 +11,9 @@ import tokenizers
 from red_jax import labels
 from red_jax.checkpoints import format_2, parts
 from red_jax.features import chat_tokenizer
+from red_jax.features.chat_format import USUAL_INTENT, USUAL_LEVEL
 from red_jax.models.architecture import DecoderConfig, Rope
 
-DEFAULT_INTENT, DEFAULT_LEVEL = "acknowledging", 3  # They suit good news and bad.
 # llama-server tries odd chats on a template as it starts, and exits if one of them is refused.
 _TEMPLATE = """\
 {%- set intent = (intent if intent is defined and intent is not none else usual_intent) ~ "" -%}
@@ -38,7 +38,7 @@ _TEMPLATE = """\
 
 def usual_intent(part: parts.Part) -> str:
     intents = part.spec.features.intents
-    return DEFAULT_INTENT if DEFAULT_INTENT in intents else intents[0]
+    return USUAL_INTENT if USUAL_INTENT in intents else intents[0]
 
 
 def tokenizer(part: parts.Part, sizes: DecoderConfig) -> chat_tokenizer.ChatTokenizer:
@@ -77,7 +77,7 @@ def _template(part: parts.Part, backend: tokenizers.Tokenizer) -> str:
         "intents": part.spec.features.intents if featuriser.takes_intent else [usual_intent(part)],
         "levels": list(map(str, range(labels.MAX_COMMUNICATION + 1))),
         "usual_intent": usual_intent(part),
-        "usual_level": DEFAULT_LEVEL,
+        "usual_level": USUAL_LEVEL,
         "controls": (line and lead + line) + spelled(marks.start),
         "opening": spelled(*marks.opening),
         "before_user": spelled(*marks.before_speaker),

@@ -145,7 +145,6 @@ def _tensors(source: Source, architecture: str) -> Iterator[tuple[str, tuple[int
             module, kind = name.removesuffix("_bias"), "bias" if "_bias" in name else "weight"
             yield f"blk.{n}.{_NAMES[module]}.{kind}", shape, functools.partial(read, name, n)
     if (rope := _rope(sizes)).band:  # Llama 3's scaling is a divisor for each frequency.
-        speeds_F = rope.theta ** -(np.arange(0, sizes.head_width, 2) / sizes.head_width)
-        unscaled_F = np.interp(speeds_F, rope.band, (0, 1))
-        divisors_F = 1 / (unscaled_F + (1 - unscaled_F) / rope.factor)
+        plain_F = Rope(theta=rope.theta).frequencies(sizes.head_width)
+        divisors_F = plain_F / rope.frequencies(sizes.head_width)
         yield "rope_freqs.weight", divisors_F.shape, lambda: divisors_F

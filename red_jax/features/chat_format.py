@@ -25,6 +25,7 @@ from red_jax.features.featuriser import Context, Encoded, Featuriser
 from red_jax.models import inputs
 from red_jax.records import Dialogue, Turn
 
+USUAL_INTENT, USUAL_LEVEL = "acknowledging", 3  # If nothing chooses. They suit good news and bad.
 FEWEST_TOKENS = 8  # Of a turn that is cut. Fewer would say nothing.
 SILENCE = "..."  # The user's message where there is none. Many templates need roles to alternate.
 # A pass's context has no loss, and a long one would widen every packed row.

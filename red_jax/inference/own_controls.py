@@ -7,13 +7,12 @@ import numpy as np
 
 from red_jax import features, labels
 from red_jax.config import settings
-from red_jax.features.chat_format import ChatFeaturiser
+from red_jax.features.chat_format import USUAL_INTENT, USUAL_LEVEL, ChatFeaturiser
 from red_jax.features.examples import Example
 from red_jax.inference.generation import TextGenerator
 from red_jax.records import Dialogue
 
 _BEAMS = 8
-_USUAL_INTENT, _USUAL_LEVEL = "acknowledging", 3  # For a model that writes no valid line.
 
 
 def choose(
@@ -27,7 +26,7 @@ def choose(
         for intent, name in enumerate(names)
         for level in range(labels.MAX_COMMUNICATION + 1)
     }
-    usual = sorted(range(len(names)), key=lambda intent: names[intent] != _USUAL_INTENT)
+    usual = sorted(range(len(names)), key=lambda intent: names[intent] != USUAL_INTENT)
     how = settings.Decoding(
         beam_size=_BEAMS,
         length_penalty=0,
@@ -41,7 +40,7 @@ def choose(
         first_lines = (candidate.text.partition("\n")[0] for candidate in candidates)
         written = [lines[line] for line in first_lines if line in lines]
         intents_NI.append(list(dict.fromkeys([*(intent for intent, _ in written), *usual])))
-        levels_N.append(next((level for _, level in written if level), _USUAL_LEVEL))
+        levels_N.append(next((level for _, level in written if level), USUAL_LEVEL))
     if not featuriser.takes_intent:
         return np.zeros((len(prompts), 1), int), np.array(levels_N)
     return np.array(intents_NI), np.array(levels_N) * featuriser.takes_level

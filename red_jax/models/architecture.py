@@ -3,6 +3,7 @@
 import operator
 from typing import Literal, Self
 
+import numpy as np
 import pydantic
 
 from red_jax import labels
@@ -65,6 +66,13 @@ class Rope(settings.Settings):
     theta: float = 10_000.0
     factor: float = 1.0  # Divides the frequencies.
     band: tuple[float, float] | None = None  # Llama 3's: it divides none above this band.
+
+    def frequencies(self, head_width: int) -> np.ndarray:
+        """Returns the angle by which each pair of a head's features turns from token to token."""
+        speeds_F = self.theta ** -(np.arange(head_width // 2) * 2 / head_width)
+        # Llama 3 slows only the low frequencies, with a linear transition to the high ones.
+        unscaled_F = np.interp(speeds_F, self.band, (0, 1)) if self.band else 0
+        return speeds_F * (unscaled_F + (1 - unscaled_F) / self.factor)
 
 
 class LayerKind(settings.Settings):

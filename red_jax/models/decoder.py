@@ -306,12 +306,7 @@ def _norm(sizes: DecoderConfig, scale_D: jax.Array, x: jax.Array) -> jax.Array:
 
 def _turn(rope: Rope | None, width: int, position_BT: jax.Array) -> jax.Array:
     """Returns `[2, B, T, 1, 2, F]`: what multiplies a head's two halves, and their mirror image."""
-    speeds_F = np.zeros(width // 2)
-    if rope:
-        speeds_F = rope.theta ** -(np.arange(width // 2) * 2 / width)
-        # Llama 3 slows only the low frequencies, with a linear transition to the high ones.
-        unscaled_F = np.interp(speeds_F, rope.band, (0, 1)) if rope.band else 0
-        speeds_F = speeds_F * (unscaled_F + (1 - unscaled_F) / rope.factor)
+    speeds_F = rope.frequencies(width) if rope else np.zeros(width // 2)
     angles_BT12F = position_BT[..., None, None, None] * np.array([-speeds_F, speeds_F], "f4")
     return kernels.cpu_barrier(jnp.stack([jnp.cos(angles_BT12F), jnp.sin(angles_BT12F)]))
 

@@ -57,3 +57,19 @@ def write(folder, family, dtype="float32", **changes):
     # Only the plain attention caps Gemma 2's scores.
     options = {"dtype": "float32", "attn_implementation": "eager"}
     return transformers.AutoModelForCausalLM.from_pretrained(folder, **options).eval()
+
+
+def write_gemma_3_with_vision(folder):
+    """As `write`, for the layout that Gemma 3 has from 4B up."""
+    import transformers
+
+    (llama_files.write(folder) / "model.safetensors").unlink()
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    config = transformers.Gemma3Config(
+        text_config=SIZES | CONFIGS["gemma3"],
+        vision_config=vision | {"num_attention_heads": 1, "image_size": 28, "patch_size": 14},
+        mm_tokens_per_image=4,
+    )
+    network = randomised(transformers.Gemma3ForConditionalGeneration(config))
+    network.save_pretrained(folder)
+    return network

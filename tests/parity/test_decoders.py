@@ -108,17 +108,7 @@ def test_narrow_weights_keep_their_size_and_their_values(tmp_path, dtype):
 
 
 def test_gemma_3_loads_without_its_vision_encoder(tmp_path):
-    import transformers
-
-    (llama_files.write(tmp_path) / "model.safetensors").unlink()
-    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-    config = transformers.Gemma3Config(
-        text_config=families.SIZES | families.CONFIGS["gemma3"],
-        vision_config=vision | {"num_attention_heads": 1, "image_size": 28, "patch_size": 14},
-        mm_tokens_per_image=4,
-    )
-    theirs = families.randomised(transformers.Gemma3ForConditionalGeneration(config))
-    theirs.save_pretrained(tmp_path)
+    theirs = families.write_gemma_3_with_vision(tmp_path)
     assert error(theirs, *opened(tmp_path)) < 1e-4
 
 

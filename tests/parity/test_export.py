@@ -67,15 +67,7 @@ def test_a_model_with_all_its_weights_trained_gives_our_logits(tmp_path):
 def test_gemma_3_exports_without_its_vision_encoder_and_adapts_the_model_with_it(tmp_path):
     import transformers
 
-    (llama_files.write(tmp_path / "base") / "model.safetensors").unlink()
-    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-    config = transformers.Gemma3Config(
-        text_config=families.SIZES | families.CONFIGS["gemma3"],
-        vision_config=vision | {"num_attention_heads": 1, "image_size": 28, "patch_size": 14},
-        mm_tokens_per_image=4,
-    )
-    whole = families.randomised(transformers.Gemma3ForConditionalGeneration(config))
-    whole.save_pretrained(tmp_path / "base")
+    families.write_gemma_3_with_vision(tmp_path / "base")
     model = saved_decoders.save(tmp_path / "model", tmp_path / "base")
     ours_SV, text_alone = saved_decoders.logits(model, IDS), merged(model, tmp_path / "merged")
     assert text_alone.config.architectures == [type(text_alone).__name__]
