@@ -3,7 +3,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 CONFIG ?= configs/epimeed_plus.py
-CHAT ?= runs/epimeed_plus_smollm
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
@@ -12,12 +11,8 @@ PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=lo
 train: install
 	$(BIN)/python -m red_jax.train --config=$(CONFIG) $(ARGS)
 
-# Trains EPIMEED+ on a pretrained decoder, unless that is done, and opens the chat.
-chat: install $(CHAT)/model/model.json
-	$(BIN)/python -m red_jax.chat --model=$(CHAT)/model $(ARGS)
-
-$(CHAT)/model/model.json: | install
-	$(BIN)/python -m red_jax.train --config=configs/epimeed_plus_smollm.py --workdir=$(CHAT)
+chat: install
+	$(BIN)/python -m red_jax.chat $(ARGS)
 
 install: $(VENV)/.has-dev
 

@@ -16,7 +16,7 @@ setup(
     packages=[*find_packages(include=["red_jax", "red_jax.*"]), *LEAVES],
     package_dir=LEAVES,
     package_data={
-        "red_jax": ["py.typed"],
+        "red_jax": ["py.typed", "included/**"],
         "red_jax.corpora": ["checksums.txt", "official_split.tsv"],
         "red_jax.corpora.starter": ["*.gz", "v1/*"],
         "red_jax.evaluation.metrics": ["catalogue.toml"],

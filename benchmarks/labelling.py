@@ -12,7 +12,7 @@ import transformers
 
 from benchmarks import pytorch, timing
 from red_jax import labels
-from red_jax.checkpoints import pretrained
+from red_jax.checkpoints import encoder_weights
 from red_jax.config import config_flags, settings
 from red_jax.features.examples import Example
 from red_jax.inference import labellers
@@ -35,7 +35,7 @@ def benchmark(hardware: Hardware) -> timing.Benchmark:
     posts, responses = ([turns[side].text for turns in pairs] for side in (0, 1))
 
     fresh = plan.part.module().initial_params(0)
-    params = pretrained.overlay(fresh, plan.start.read_params(), plan.start.name)
+    params = encoder_weights.overlay(fresh, plan.start.read_params(), plan.start.name)
     ours = labellers.Epitome(Network(plan.part, hardware.replicate(params), hardware))
 
     # The baseline gets the same windows, already tokenised, and builds no spans.

@@ -11,7 +11,7 @@ import numpy as np
 import transformers
 
 from benchmarks import ctranslate, pytorch, timing, workload
-from red_jax.checkpoints import parts, pretrained
+from red_jax.checkpoints import encoder_weights, parts
 from red_jax.config import settings
 from red_jax.features.examples import Example
 from red_jax.inference.generation import TextGenerator
@@ -61,8 +61,8 @@ def benchmarks(hardware: Hardware, with_ctranslate2: bool) -> Iterator[timing.Be
 
 
 def _ours(part: parts.Part, folder: pathlib.Path, hardware: Hardware) -> Search:
-    weights = pretrained.read_weights([folder / "model.safetensors"], "bart")
-    params = pretrained.overlay(part.module().initial_params(0), weights, "BART")
+    weights = encoder_weights.read([folder / "model.safetensors"], "bart")
+    params = encoder_weights.overlay(part.module().initial_params(0), weights, "BART")
     writer = TextGenerator(Network(part, hardware.replicate(params), hardware))
     return lambda contexts: writer.generate([Example(context) for context in contexts], _DECODING)
 

@@ -1,4 +1,4 @@
-"""EPIMEED+ on a pretrained decoder, SmolLM2, with LoRA. `make chat` trains it and opens a chat."""
+"""EPIMEED+ on a pretrained decoder, SmolLM2, with LoRA. It is small, and trains in minutes."""
 
 from ml_collections import ConfigDict
 

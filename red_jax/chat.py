@@ -1,6 +1,6 @@
-"""Chats with a saved model in the terminal. Nothing that is typed is stored.
+"""Chats with a model in the terminal. Nothing that is typed is stored.
 
-python -m red_jax.chat --model=runs/epimeed_plus/model
+python -m red_jax.chat
 """
 
 import contextlib
@@ -120,8 +120,6 @@ def _lines() -> Iterator[str]:
 def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
     given = flags.FLAGS
-    if not given.model:
-        raise errors.UserError("Give --model.")
 
     # JAX takes seconds to import, so the flags are checked first.
     from red_jax.runtime import hardware
@@ -145,7 +143,7 @@ def main(words: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     # Defined here, so that a test can import this module beside the other commands.
-    flags.DEFINE_string("model", None, "A saved model, a work folder, or a chat model.")
+    flags.DEFINE_string("model", "included", "A saved model, a work folder, or a chat model.")
     flags.DEFINE_integer("beam_size", None, "The beam's width. By default, the model's.")
     flags.DEFINE_bool("raw", False, "Skips the safety screens, for research.")
     flags.adopt_module_key_flags(safety_flags)

@@ -1,6 +1,6 @@
 """Answers a text, or each dialogue of a source, with a JSON line or a row each.
 
-python -m red_jax.generate --model=runs/epimeed_plus/model --text='My cat died today.'
+python -m red_jax.generate --text='My cat died today.'
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from red_jax.records import Dialogue
 if TYPE_CHECKING:
     from red_jax.inference.model import Model
 
-_MODEL = flags.DEFINE_string("model", None, "A saved model, a work folder, or a chat model.")
+_MODEL = flags.DEFINE_string("model", "included", "A saved model, a work folder, or a chat model.")
 _TEXT = flags.DEFINE_string("text", None, "One message to answer.")
 _INPUT = flags.DEFINE_string("input", None, "A source. Each last speaker turn is answered.")
 _COLUMNS = flags.DEFINE_list("columns", [], input_source.COLUMNS_HELP)
@@ -47,8 +47,8 @@ _CHUNK_PER_DEVICE = 64
 
 def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
-    if not _MODEL.value or (_TEXT.value is None) == (_INPUT.value is None):
-        raise errors.UserError("Give --model, and one of --text and --input.")
+    if (_TEXT.value is None) == (_INPUT.value is None):
+        raise errors.UserError("Give one of --text and --input.")
     if _SITUATION.value and _INPUT.value:
         raise errors.UserError(
             "--situation goes with --text. In a file, each dialogue has its own."

@@ -1,6 +1,6 @@
 """Writes a source's dialogues, or a table's own rows, with labels, levels and rationales.
 
-python -m red_jax.label --model=runs/epimeed_plus/model --input=dialogues.csv
+python -m red_jax.label --input=dialogues.csv
 """
 
 import functools
@@ -14,7 +14,7 @@ from red_jax import cli, errors
 from red_jax.cli import host_flags, input_source, labelling
 from red_jax.system import overwrites, storage
 
-_MODEL = flags.DEFINE_string("model", None, "A saved model, or a work folder.")
+_MODEL = flags.DEFINE_string("model", "included", "A saved model, or a work folder.")
 _INPUT = flags.DEFINE_string("input", None, "A corpus's name, a file or a folder.")
 _COLUMNS = flags.DEFINE_list("columns", [], input_source.COLUMNS_HELP)
 _OUTPUT = flags.DEFINE_string("output", None, input_source.OUTPUT_HELP)
@@ -25,8 +25,8 @@ _CHUNK = 1024
 
 def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
-    if not (_MODEL.value and _INPUT.value):
-        raise errors.UserError("Give --model and --input.")
+    if not _INPUT.value:
+        raise errors.UserError("Give --input.")
     in_place = _OUTPUT.value and overwrites.is_same(_INPUT.value, _OUTPUT.value)
     check = storage.unchanged(pathlib.Path(_INPUT.value).expanduser()) if in_place else None
     job = labelling.validate(_INPUT.value, _COLUMNS.value, _OUTPUT.value)

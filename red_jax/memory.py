@@ -106,7 +106,7 @@ def _fixed_bytes(module: Model, hardware: Hardware, loaded: Params | None = None
     """
     sizes, fsdp, training, total = module.architecture, hardware.mesh.shape[FSDP], not loaded, 0.0
     for name, tree in (loaded or module.param_shapes()).items():
-        copies = _TRAINED_COPIES if training and name not in module.frozen_base else 1
+        copies = _TRAINED_COPIES if training and name not in module.frozen else 1
         own = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
         total += copies * own / fsdp
     if isinstance(module, LanguageModel):

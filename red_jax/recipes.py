@@ -125,7 +125,7 @@ def for_pretrained_decoder(recipe: Recipe, width: int, lora_rank: int) -> Recipe
         checkpoint_every=50,
         dropout=0.0,
     )
-    if recipe.step_limit:  # A part of the starter corpus, which keeps `make chat` short.
+    if recipe.step_limit:  # A part of the starter corpus, which keeps a first run short.
         return own._replace(batch_size=12, step_limit=64, validation_examples=24)
     return own
 

@@ -1,6 +1,6 @@
-"""Serves a saved model: an OpenAI-compatible API, drafts, empathy levels, and a page for them.
+"""Serves a model: an OpenAI-compatible API, drafts, empathy levels, and a page for them.
 
-python -m red_jax.serve --model=runs/epimeed_plus/model --port=8000
+python -m red_jax.serve --port=8000
 """
 
 import logging
@@ -16,7 +16,7 @@ from red_jax.cli import safety_flags
 from red_jax.system import extras
 
 _KEY_VARIABLE = "RED_JAX_API_KEY"
-_MODEL = flags.DEFINE_string("model", None, "A saved model, a work folder, or a chat model.")
+_MODEL = flags.DEFINE_string("model", "included", "A saved model, a work folder, or a chat model.")
 _HOST = flags.DEFINE_string("host", "127.0.0.1", "The address. Non-loopback needs an API key.")
 _PORT = flags.DEFINE_integer("port", 8000, "The port. 0 takes a free one.", 0, 65535)
 _API_KEY = flags.DEFINE_string(
@@ -34,8 +34,6 @@ _LOG = logging.getLogger("red_jax")
 
 def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
-    if not _MODEL.value:
-        raise errors.UserError("Give --model.")
     for library in ("fastapi", "uvicorn"):
         extras.require(library, "serve")
     from red_jax.apps.web import server

@@ -37,8 +37,9 @@ def fetch(name: str, *, weights: bool) -> pathlib.Path:
     if not (named := re.fullmatch(r"(?:hf://)?(\w[\w.-]*(?:/[\w.-]+)?)(?:@([\w./-]+))?", name)):
         raise errors.UserError(f"There is no folder {name}.")
     folder = _download_once(named[1], _SMALL_FILES, _HINT, named[2])
-    if weights:
-        _download_once(named[1], (WEIGHTS, *_shards(folder)), _HINT, folder.name)
+    files = _shards(folder) or [WEIGHTS]
+    if weights and not all((folder / file).exists() for file in files):
+        hub_files.download(named[1], (WEIGHTS, *files), _HINT, folder.name, announce=True)
     return folder
 
 

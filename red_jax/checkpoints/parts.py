@@ -6,7 +6,7 @@ import operator
 import pathlib
 import shutil
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ import pydantic
 from jax.typing import DTypeLike
 
 from red_jax import errors, features
-from red_jax.checkpoints import decoder_weights, format_2, hub
+from red_jax.checkpoints import decoder_weights, encoder_weights, format_2, hub
 from red_jax.config import settings
 from red_jax.features import chat_format, chat_tokenizer, tokenization
 from red_jax.models import classifiers, decoder, epitome, generator, lora
@@ -46,6 +46,9 @@ class Spec(settings.Settings):
     kind: Kind
     architecture: Architecture | DecoderConfig
     features: features.Features
+    # With LoRA, the checkpoint on the hub that has the frozen weights and the tokenizer, if the
+    # part's own folder does not. It is `NAME@COMMIT`.
+    base: str = pydantic.Field(default="", exclude_if=operator.not_)
     decisions: tuple[Decision, ...] = pydantic.Field(default=(), exclude_if=operator.not_)
 
     def write(self, folder: pathlib.Path) -> None:
@@ -62,6 +65,13 @@ class Part:
     @property
     def is_decoder(self) -> bool:
         return isinstance(self.spec.architecture, DecoderConfig)
+
+    @property
+    def reads_levels(self) -> bool:
+        """Whether a context shows the empathy levels of the listener's earlier turns."""
+        is_text = isinstance(self.tokenizer, chat_tokenizer.ChatTokenizer)
+        shown = not is_text or self.spec.features.pass_length > 0
+        return shown and self.spec.architecture.communication_embedding
 
     @property
     def sizes(self) -> Architecture:
@@ -86,7 +96,7 @@ class Part:
         if self.spec.kind == "generator":
             return generator.Generator(sizes, dtype, end_token=end, start_token=start)
         if self.spec.kind == "epitome":
-            return epitome.Epitome(sizes, dtype)
+            return (epitome.CrossEncoder if sizes.cross_encoder else epitome.Epitome)(sizes, dtype)
         return classifiers.Classifier(sizes, dtype)
 
     def with_architecture(self, **changes: Any) -> "Part":
@@ -97,10 +107,12 @@ class Part:
         """Writes all but the trained weights, which the training loop adds."""
         if not (folder / _SPEC).exists():
             folder.mkdir(parents=True, exist_ok=True)
-            self.tokenizer.save(folder)
-            if isinstance(sizes := self.spec.architecture, DecoderConfig) and sizes.lora_rank:
-                (base := folder / chat_tokenizer.FOLDER).mkdir(exist_ok=True)
-                decoder_weights.write(starting_params()[lora.BASE], sizes, base)
+            if not self.spec.base:
+                self.tokenizer.save(folder)
+                if self.module().frozen_base:
+                    (base := folder / chat_tokenizer.FOLDER).mkdir(exist_ok=True)
+                    sizes = cast(DecoderConfig, self.spec.architecture)
+                    decoder_weights.write(starting_params()[lora.BASE], sizes, base)
             self.spec.write(folder)
 
 
@@ -108,6 +120,10 @@ def read(folder: pathlib.Path) -> Part:
     """Returns the part in a folder."""
     stored = format_2.spec(storage.read_json(folder / _SPEC))
     spec = settings.parse(Spec, stored, f"{folder / _SPEC}: ")
+    if spec.base:
+        base = hub.fetch(spec.base, weights=False)
+        is_decoder = isinstance(spec.architecture, DecoderConfig)
+        return Part(spec, chat_tokenizer.ChatTokenizer(base) if is_decoder else hub.tokenizer(base))
     try:
         if (folder / format_2.MARKS).exists():
             return Part(spec, format_2.Tokenizer(folder))
@@ -139,20 +155,31 @@ def read_params(
     """
     sizes, shapes = part.spec.architecture, part.module().param_shapes()
     restore = read_step or functools.partial(_restore, folder)
-    if not (isinstance(sizes, DecoderConfig) and sizes.lora_rank):
-        return restore(shapes)
+    frozen = part.module().frozen if part.spec.base else part.module().frozen_base
+    trained = restore({name: tree for name, tree in shapes.items() if name not in frozen})
+    if not frozen:
+        return trained if part.is_decoder else lora.folded(trained)
+    base = (
+        hub.fetch(part.spec.base, weights=True)
+        if part.spec.base
+        else folder / chat_tokenizer.FOLDER
+    )
+    if not isinstance(sizes, DecoderConfig):
+        family = storage.read_json(base / "config.json")["model_type"]
+        encoder = encoder_weights.read(hub.weight_files(base), family)["encoder"]
+        return lora.folded(trained | dict.fromkeys(frozen, encoder))
     if (old := folder / format_2.BASE).exists():
-        base = decoder_weights.read([old], sizes, str(old), format_2.tensor_name)
-    else:
-        files = hub.weight_files(folder / chat_tokenizer.FOLDER)
-        base = decoder_weights.read(files, sizes, str(folder))
-    return {lora.BASE: base} | restore({lora.NAME: shapes[lora.NAME]})
+        return trained | {
+            lora.BASE: decoder_weights.read([old], sizes, str(old), format_2.tensor_name)
+        }
+    return trained | {lora.BASE: decoder_weights.read(hub.weight_files(base), sizes, str(folder))}
 
 
 def _restore(folder: pathlib.Path, shapes: Params) -> Params:
     step = best_step(folder)
     try:
-        return read_arrays(step.resolve(), shapes, padded=False)
+        arrays = read_arrays(step.resolve(), shapes, padded=False)
+        return jax.tree.map(lambda x, shape: x.astype(shape.dtype, copy=False), arrays, shapes)
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         if best_step(folder) != step:  # A run in progress replaced them while we read.
             return _restore(folder, shapes)

@@ -21,6 +21,8 @@ _CONFIG = "config.json"
 BEST = "best"
 FINAL = "model"
 RUN = "run.json"  # The work folder's own record, which is private and so may hold local paths.
+INCLUDED = "included"  # The name of the model that comes with the package.
+INCLUDED_FOLDER = pathlib.Path(errors.__file__).with_name(INCLUDED)
 
 
 class NotSavedError(errors.UserError):
@@ -64,6 +66,8 @@ class SavedModel:
 
 def find(path: str | os.PathLike[str]) -> SavedModel:
     """Opens a saved model, the best one so far in a work folder, or one on the hub."""
+    if path == INCLUDED:
+        return _read(INCLUDED_FOLDER)
     address = os.fspath(path)
     files = MANIFEST, CARD, _CONFIG, EXPORTED, seen.FILE, *(f"{kind}/*" for kind in settings.RUNS)
     if fetched := hub.fetch_saved_model(address, files):

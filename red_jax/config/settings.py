@@ -16,6 +16,7 @@ from red_jax.corpora import starter
 
 Size = Literal["paper", "cpu", "small", "tiny"]
 Precision = Literal["auto", "float32", "bfloat16"]
+InferencePrecision = Literal[Precision, "int8"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Length = Annotated[int, Field(ge=8, le=4096)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
@@ -146,6 +147,7 @@ class Network(Settings):
     width: PositiveInt = 300
     hidden: PositiveInt = 1200
     dropout: Fraction | None = None  # `None` takes the value in `recipes`.
+    lora_rank: NonNegativeInt = 0
 
     @pydantic.model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -161,13 +163,13 @@ class LabellerModel(Network):
 class EpitomeModel(LabellerModel):
     max_length: Length = 64
     shared_response_encoder: bool = False
+    cross_encoder: bool = False
     calibrate: bool = False
 
 
 class DialogueModel(Network):
     tied_output: bool = False
     embeddings_from: str = ""
-    lora_rank: NonNegativeInt = 0
     label_prefix: Annotated[int, Field(ge=0, le=len(labels.LABELS))] = 0
     label_embedding: bool = False
     communication_embedding: bool = False

@@ -19,6 +19,7 @@ class Request(NamedTuple):
     intent_B: Array
     level_B: Array
     seed_B: Array  # For sampling.
+    cache: Any = None  # From `Decoder.read_prompts`, if a decoder has read the contexts already.
 
 
 def write(
@@ -33,8 +34,8 @@ def write(
     def call(method: str, *arguments: Any) -> Any:
         return generator.apply({"params": params}, *arguments, method=method)
 
-    controls = request.intent_B, request.level_B
-    prompt, cache = call("prefill", request.context, *controls, decoding.width, rules.max_length)
+    asked = request.context, request.intent_B, request.level_B, decoding.width, rules.max_length
+    prompt, cache = call("prefill", *asked, *[request.cache] * (request.cache is not None))
     logits = weights.output_layer(generator, params)
 
     def first_logits(x_BKD: jax.Array) -> jax.Array:

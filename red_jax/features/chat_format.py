@@ -12,6 +12,7 @@ The controls are the first line of a reply. With SmolLM2's template, an example 
 import collections
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -88,8 +89,30 @@ class ChatFeaturiser(Featuriser):
     ) -> Iterator[Example]:
         """Yields training examples, whose targets are the controls as well as the reply.
 
-        With `pass_length`, an example goes on through the later replies that fit. It ends early if
-        the template rewrites the past, as Qwen3's does, so every reply has its usual prompt.
+        Neighbouring replies to one context share an example, so that the context is read once.
+        """
+        limit = self.features.context_length + self.features.response_length
+        for _, group in itertools.groupby(
+            self._each_response(dialogues, counts), lambda one: one.context.tobytes()
+        ):
+            joined = next(group)
+            for one in group:  # noqa: B031 - it goes on after the first.
+                both = np.concatenate([joined.response, one.response])
+                has_ended = joined.response["id"][-1] == self.tokenizer.end
+                if has_ended and len(one.context) + len(both) <= limit:
+                    joined = joined._replace(response=both)
+                else:
+                    yield joined
+                    joined = one
+            yield joined
+
+    def _each_response(
+        self, dialogues: Sequence[Dialogue], counts: collections.Counter[str]
+    ) -> Iterator[Example]:
+        """With `pass_length`, an example goes on through the later replies that fit.
+
+        It ends early if the template rewrites the past, as Qwen3's does, so every reply has its
+        usual prompt.
         """
         limit, room = self.features.pass_length, self.features.context_length
         if limit:

@@ -23,8 +23,8 @@ class ContextReader:
         self.own_intents = max((part.spec.features.own_intents for part in self._parts), default=())
         self.emobert = labellers.EmoBert(networks["emobert"]) if "emobert" in networks else None
         self.rank = self.emobert.rank if self.emobert else None
-        judges = any(part.spec.architecture.communication_embedding for part in self._parts)
-        self.epitome = labellers.Epitome(networks["epitome"]) if judges else None
+        judges = any(part.reads_levels for part in self._parts)
+        self._epitome = labellers.Epitome(networks["epitome"]) if judges else None
 
     def labelled(self, dialogues: Sequence[Dialogue]) -> list[Dialogue]:
         """Drops any reference response and the turns too old to fit, and labels the rest."""
@@ -34,7 +34,7 @@ class ContextReader:
             reach = max(part.featuriser().reach(turns) for part in self._parts)
             # One more, since EPITOME judges a response by the turn before it.
             contexts.append(dataclasses.replace(dialogue, turns=turns[-reach - 1 :]))
-        return self.with_intents(labellers.label(contexts, self.emobert, self.epitome))
+        return self.with_intents(labellers.label(contexts, self.emobert, self._epitome))
 
     def with_intents(self, labelled: Sequence[Dialogue]) -> list[Dialogue]:
         """EmoBERT knows no corpus's own intents, so the predictor fills them in, oldest first."""

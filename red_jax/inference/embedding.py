@@ -15,7 +15,7 @@ from flax import traverse_util
 from red_jax import errors, features
 from red_jax.checkpoints import parts, pretrained
 from red_jax.inference.network import Network
-from red_jax.models import classifiers, epitome, transformer
+from red_jax.models import classifiers, epitome, lora, transformer
 from red_jax.models.architecture import DecoderConfig
 from red_jax.models.base import Model
 from red_jax.models.inputs import Params, Tokens
@@ -90,10 +90,8 @@ class SentenceEncoder:
 
 def adapted(params: Params, adapters: Mapping[str, Any]) -> Params:
     """Adds `PATH/down @ PATH/up` to the kernel at each path that has low-rank adapters."""
-    flat = traverse_util.flatten_dict(params, sep="/")
-    for path in {name.rpartition("/")[0] for name in adapters}:
-        flat[path] = flat[path] + adapters[f"{path}/down"] @ adapters[f"{path}/up"]
-    return traverse_util.unflatten_dict(flat, sep="/")
+    own = {path.replace("/kernel/", f"/{lora.NAME}/"): x for path, x in adapters.items()}
+    return lora.folded(params | {lora.NAME: traverse_util.unflatten_dict(own, sep="/")})
 
 
 def load(

@@ -1,9 +1,10 @@
 """Runs the generator on contexts, in batches of a few fixed shapes."""
 
+import dataclasses
 import functools
 import zlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -17,14 +18,23 @@ from red_jax.decoding.rules import Hypotheses, Rules
 from red_jax.features import examples, packing
 from red_jax.inference.network import Network
 from red_jax.models.base import LanguageModel
-from red_jax.models.inputs import Params
-from red_jax.runtime.sharding import FSDP
+from red_jax.models.decoder import Decoder
+from red_jax.models.inputs import Params, Tokens
+from red_jax.runtime.sharding import FSDP, ROWS
 
 
 class Candidate(NamedTuple):
     text: str
     score: float
     cut_off: bool = False  # Whether it reached the length limit before it ended.
+
+
+@dataclasses.dataclass
+class PromptCache:
+    """The prompts that a decoder read last. Of the next ones, it then reads only what is new."""
+
+    id_BS: np.ndarray | None = None  # -1 where the cache has no token.
+    keys_and_values: Any = None
 
 
 class TextGenerator:
@@ -37,6 +47,7 @@ class TextGenerator:
         prompts: Sequence[examples.Example],
         decoding: settings.Decoding,
         end: int | None = None,
+        cache: PromptCache | None = None,
     ) -> list[list[Candidate]]:
         """Returns responses to each context, with its label and level, the best first.
 
@@ -64,25 +75,59 @@ class TextGenerator:
                 # A sample follows from the seed and its own context, whatever else is in the batch.
                 np.array([_seed(p.context[: -lead or None], decoding) for p in batch], np.uint32),
             )
+            if lead:
+                request = request._replace(
+                    cache=self._read(request.context, cache or PromptCache())
+                )
             found = jax.device_get(program(self._params, request))
             candidates += [self._detokenise(*beams) for beams in zip(*found, strict=True)][
                 : len(real)
             ]
         return candidates
 
+    @property
+    def takes_one_at_a_time(self) -> bool:
+        """With a large model, a CPU loses more by reading a batch's padding than it gains."""
+        return memory.is_large(self.network.module) and not self.network.hardware.static_shapes
+
     def largest_batch(self, decoding: settings.Decoding) -> int:
         """Returns the most prompts that one device takes at a time."""
         network, limits = self.network, self.network.part.spec.features
+        if self.takes_one_at_a_time:
+            return 1
         rows, written = network.hardware.search_rows, decoding.max_length or limits.response_length
         cached = limits.context_length + decoding.width * written
         room = memory.prompts_at_once(network.module, network.params, network.hardware, cached)
         return min(max(1, rows // decoding.width), rows // 32, room)
 
+    def _read(self, context: Tokens, cache: PromptCache) -> Any:
+        """Brings the cache up to these prompts, and returns its keys and values."""
+        if cache.id_BS is None or cache.id_BS.shape != context.id.shape:
+            module, rows = cast(Decoder, self.network.module), self.network.hardware.sharding(ROWS)
+            cache.id_BS = np.full(context.id.shape, -1)
+            cache.keys_and_values = module.empty_cache(self._params, *context.id.shape, rows)
+        known_B = np.cumprod(cache.id_BS == context.id, axis=1).sum(axis=1, dtype=np.int32)
+        cache.keys_and_values = self._reader(
+            self._params, (context, cache.keys_and_values, known_B)
+        )
+        is_read_BS = np.arange(context.id.shape[1]) < (context.slot > 0).sum(axis=1)[:, None] - 1
+        cache.id_BS = np.where(is_read_BS, context.id, -1)
+        return cache.keys_and_values
+
+    @functools.cached_property
+    def _reader(self) -> Callable[[Params, Any], Any]:
+        module = self.network.module
+
+        def read(params: Params, inputs: Any) -> Any:
+            return module.apply({"params": params}, *inputs, method="read_prompts")
+
+        return self.network.hardware.data_parallel(read, (module, "read_prompts"))
+
     @functools.cached_property
     def _params(self) -> Params:
         hardware, params = self.network.hardware, self.network.params
         is_divided = hardware.mesh.shape[FSDP] > 1
-        if hardware.static_shapes or hardware.dtype != np.float32 or is_divided:
+        if hardware.static_shapes or hardware.dtype != np.float32 or is_divided or hardware.int8:
             return params
         return hardware.replicate(weights.for_cpu(cast(LanguageModel, self.network.module), params))
 

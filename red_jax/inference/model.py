@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import numbers
 import os
@@ -18,8 +19,8 @@ from red_jax.corpora import jsonl
 from red_jax.corpora.conversations import Conversation
 from red_jax.inference import embedding, inspection, labellers, prompted
 from red_jax.inference.contexts import ContextReader, Probabilities
-from red_jax.inference.network import Network
-from red_jax.inference.responder import Responder, Score, Written
+from red_jax.inference.network import Network, Networks
+from red_jax.inference.responder import Generated, Responder, Score, Written
 from red_jax.inference.screening import Reply, Screens, crisis_reply
 from red_jax.models.inputs import Batch
 from red_jax.records import Dialogue
@@ -30,6 +31,7 @@ from red_jax.safety.crisis_screen import Screened
 __all__ = ["Model", "Reply"]
 
 _MAX_CANDIDATES = 1024
+_SECOND_TRY = 4  # The samples that are drawn if the reply screen stops the only candidate.
 
 
 class Model:
@@ -38,7 +40,7 @@ class Model:
     def __init__(
         self,
         path: str | os.PathLike[str],
-        precision: settings.Precision = "auto",
+        precision: settings.InferencePrecision = "auto",
         country: str | None = None,
         helplines_file: str | os.PathLike[str] | None = None,
         learned_screen: bool = True,
@@ -49,33 +51,38 @@ class Model:
         self._learned_screen = learned_screen
         self._screens = Screens(self.help, self._load_signal)
         address, step = steps.split(path, step)
+        is_included = address == saved_model.INCLUDED
+        if is_included and precision == "auto" and jax.default_backend() == "cpu":
+            precision = "int8"
         machine = hardware.detect(precision)
         try:
             saved = saved_model.find(address)
         except saved_model.NotSavedError:
             if step is not None:
                 raise
-            saved, generator = prompted.load(address, machine)
-            self._networks = {"generator": generator}
+            saved, untrained = prompted.load(address, machine)
         else:
-            readers = (
-                {} if step is None else {saved.config["task"]: steps.reader(address, saved, step)}
-            )
-            self._networks = {
-                kind: Network.load(saved.part(kind), machine, readers.get(kind))
-                for kind in saved.parts
-            }
-        self._saved = saved
+            untrained = None
+
+        def load(kind: str) -> Network:
+            has_step = step is not None and kind == saved.config["task"]
+            reader = steps.reader(address, saved, step) if has_step else None
+            network = untrained or Network.load(saved.part(kind), machine, reader)
+            is_prompted = system_prompt is not None and kind == "generator"
+            return prompted.with_prompt(network, system_prompt) if is_prompted else network
+
+        self._saved, self.parts, self.provenance = saved, saved.parts, saved.provenance
+        self._networks = Networks({kind: functools.partial(load, kind) for kind in saved.parts})
+        # Other models' files can change. The included one's cannot, and its bases are large.
+        for kind in () if is_included else saved.parts:
+            self.network(kind)
         if system_prompt is not None:
-            self._networks["generator"] = prompted.with_prompt(
-                self.network("generator"), system_prompt
-            )
-        self.parts, self.provenance = saved.parts, saved.provenance
+            self.network("generator")
 
     @property
     def own_intents(self) -> tuple[str, ...]:
         """The intents that its corpus brought. If there are none, its intents are the 41 labels."""
-        return max(network.part.spec.features.own_intents for network in self._networks.values())
+        return ContextReader(self._networks).own_intents
 
     def reply(self, conversation: Conversation, **options: Any) -> Reply:
         """Answers the speaker's last turn. It takes the keywords of `replies`."""
@@ -195,7 +202,7 @@ class Model:
             raise errors.UserError(f"The {kind} reads {'a' if reply is None else 'no'} reply.")
         written = [] if reply is None else [_written(reply, intent, empathy_level)]
         if kind == "generator":
-            (example,), _ = self._responder.examples(dialogues, written, self._decoding({}))
+            (example,), _ = self._responder.examples(dialogues, written)
         elif kind == "predictor":
             reader = ContextReader(self._networks)
             (example,) = reader.predictor_examples(reader.labelled(dialogues))
@@ -298,11 +305,19 @@ class Model:
             found = self._screens.triage(conversations)
         safe = [one.dialogue for one in found if one.dialogue]
         generated = iter(self._responder.respond(safe, how, intent, level))
+
+        def passing(one: Screened, first: Generated) -> Iterator[Reply]:
+            replies = self._screens.passing(one, first, raw)
+            best = next(replies)
+            if best.fallback and how.width == 1 and one.dialogue:
+                again = how.replace(method="sample", candidates=_SECOND_TRY, temperature=0.8)
+                controls = first.intent, first.empathy_level
+                (more,) = self._responder.respond([one.dialogue], again, *controls)
+                return self._screens.passing(one, more, raw)
+            return itertools.chain([best], replies)
+
         for one in found:
-            if one.dialogue:
-                yield one, self._screens.passing(one, next(generated), raw)
-            else:
-                yield one, iter([crisis_reply(one)])
+            yield one, passing(one, next(generated)) if one.dialogue else iter([crisis_reply(one)])
 
     def _decoding(self, changes: dict[str, Any]) -> settings.Decoding:
         self.network("generator")

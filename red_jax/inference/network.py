@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import pathlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from red_jax.checkpoints import parts
 from red_jax.features import examples as examples_lib
 from red_jax.features import packing
 from red_jax.features.examples import Example
+from red_jax.models import lora
 from red_jax.models.base import Model
 from red_jax.models.inputs import Batch, Params
 from red_jax.runtime import hardware as hardware_lib
@@ -48,9 +49,11 @@ class Network:
             return cls(part, hardware.replicate(params), hardware)
         limits, module = part.spec.features, part.module()
         length = limits.context_length + limits.response_length
-        own = memory.for_inference(module, params, hardware, length)
         if memory.is_large(module):
             hardware_lib.return_freed_memory()
+        if hardware.int8:  # Each device then holds the whole model.
+            return cls(part, hardware.replicate({lora.BASE: lora.in_int8(params)}), hardware)
+        own = memory.for_inference(module, params, hardware, length)
         return cls(part, sharding.boxed(sharding.shard(params, own), params, own), own)
 
     @functools.cached_property
@@ -120,6 +123,25 @@ class Network:
         # A window of a response has at least its two end tokens.
         slots = max(context // _TOKENS_PER_SLOT, response // 2)
         return packing.Layout(rows, context, response, slots)
+
+
+class Networks(Mapping[str, Network]):
+    """A model's parts by their kind. Each is loaded when it is first used."""
+
+    def __init__(self, loaders: Mapping[str, Callable[[], Network]]) -> None:
+        self._loaders = {kind: functools.cache(load) for kind, load in loaders.items()}
+
+    def __getitem__(self, kind: str) -> Network:
+        return self._loaders[kind]()
+
+    def __contains__(self, kind: object) -> bool:
+        return kind in self._loaders
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._loaders)
+
+    def __len__(self) -> int:
+        return len(self._loaders)
 
 
 def log_softmax(logits: Any) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A decoder that has no predictor chooses its controls by writing the first line of its reply."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import cast
 
@@ -9,41 +10,56 @@ from red_jax import features, labels
 from red_jax.config import settings
 from red_jax.features.chat_format import USUAL_INTENT, USUAL_LEVEL, ChatFeaturiser
 from red_jax.features.examples import Example
-from red_jax.inference.generation import TextGenerator
-from red_jax.records import Dialogue
+from red_jax.inference.generation import PromptCache, TextGenerator
 
 _BEAMS = 8
+_LEVELS = range(1, labels.MAX_COMMUNICATION + 1)  # No reply is meant to be without empathy.
 
 
-def choose(
-    generator: TextGenerator, dialogues: Sequence[Dialogue], rank: features.Ranker | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each dialogue's intents, the likeliest first, and its likeliest level above 0."""
-    featuriser = cast(ChatFeaturiser, generator.network.part.featuriser(rank))
-    names = featuriser.features.intents
-    lines = {
-        featuriser.controls_text(name, level): (intent, level)
-        for intent, name in enumerate(names)
-        for level in range(labels.MAX_COMMUNICATION + 1)
-    }
-    usual = sorted(range(len(names)), key=lambda intent: names[intent] != USUAL_INTENT)
-    how = settings.Decoding(
-        beam_size=_BEAMS,
-        length_penalty=0,
-        no_repeat_ngram=0,
-        max_length=featuriser.longest_controls,
-    )
-    prompts = [Example(context.tokens) for context in featuriser.contexts(dialogues)]
-    line_end = int(featuriser.controls[0][0]["id"][-1])
-    intents_NI, levels_N = [], []
-    for candidates in generator.generate(prompts, how, line_end):
-        first_lines = (candidate.text.partition("\n")[0] for candidate in candidates)
-        written = [lines[line] for line in first_lines if line in lines]
-        intents_NI.append(list(dict.fromkeys([*(intent for intent, _ in written), *usual])))
-        levels_N.append(next((level for _, level in written if level), USUAL_LEVEL))
-    if not featuriser.takes_intent:
-        return np.zeros((len(prompts), 1), int), np.array(levels_N)
-    return np.array(intents_NI), np.array(levels_N) * featuriser.takes_level
+@dataclasses.dataclass(frozen=True)
+class OwnControls:
+    generator: TextGenerator
+    featuriser: ChatFeaturiser
+    cache: PromptCache
+
+    def intents(self, contexts: Sequence[np.ndarray]) -> list[dict[int, int | None]]:
+        """Returns each context's intents, the likeliest first, and any level written with each."""
+        names = self.featuriser.features.intents
+        lines = {
+            self.featuriser.controls_text(name, level): (intent, level or None)
+            for intent, name in enumerate(names)
+            for level in (0, *_LEVELS)
+        }
+        usual = sorted(range(len(names)), key=lambda intent: names[intent] != USUAL_INTENT)
+        found = []
+        for written in self._finish_line(contexts):
+            levels: dict[int, int | None] = {}
+            for intent, level in (lines[line] for line in written if line in lines):
+                levels[intent] = levels.get(intent) or level
+            found.append(levels | {intent: None for intent in usual if intent not in levels})
+        return found
+
+    def levels(self, contexts: Sequence[np.ndarray], intents: Sequence[int]) -> list[int]:
+        """Returns the likeliest level of a reply to each context, given its intent."""
+        prompts = []
+        for context, intent in zip(contexts, intents, strict=True):
+            one, other, *_ = self.featuriser.controls[intent]
+            shared = np.argmax(one["id"][: len(other)] != other["id"][: len(one)])
+            prompts.append(np.concatenate([context, one[:shared]]))
+        endings = {f"{level})": level for level in _LEVELS}
+        return [
+            next((endings[rest] for rest in written if rest in endings), USUAL_LEVEL)
+            for written in self._finish_line(prompts)
+        ]
+
+    def _finish_line(self, prompts: Sequence[np.ndarray]) -> list[list[str]]:
+        longest = self.featuriser.longest_controls
+        how = settings.Decoding(
+            beam_size=_BEAMS, length_penalty=0, no_repeat_ngram=0, max_length=longest
+        )
+        line_end = int(self.featuriser.controls[0][0]["id"][-1])
+        found = self.generator.generate(list(map(Example, prompts)), how, line_end, self.cache)
+        return [[candidate.text.partition("\n")[0] for candidate in own] for own in found]
 
 
 def as_targets(featuriser: features.Featuriser, examples: Sequence[Example]) -> list[Example]:

@@ -4,16 +4,17 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from red_jax import errors, labels, records
 from red_jax.config import settings
+from red_jax.features.chat_format import ChatFeaturiser
 from red_jax.features.examples import Example
-from red_jax.inference import embedding, own_controls, reranking, scoring
+from red_jax.inference import embedding, labellers, own_controls, reranking, scoring
 from red_jax.inference.contexts import ContextReader
-from red_jax.inference.generation import Candidate, TextGenerator
+from red_jax.inference.generation import Candidate, PromptCache, TextGenerator
 from red_jax.inference.network import Network
 from red_jax.records import Dialogue, Turn
 
@@ -40,6 +41,14 @@ class Written(NamedTuple):
     cut_off: bool = False  # If so, it has no end token.
 
 
+class _Asked(NamedTuple):
+    """What is known of a reply's controls before they are chosen."""
+
+    dialogue: int
+    intent: str | int  # A name, or a place among the dialogue's likeliest.
+    level: int | None
+
+
 @dataclasses.dataclass(frozen=True)
 class Score:
     """How likely the generator finds a reply, in natural logarithms."""
@@ -64,7 +73,7 @@ class Responder:
         self._encoders: dict[str, embedding.SentenceEncoder] = {}
         self._scorer = scoring.Scorer(self._generator)
         self._reader = ContextReader(networks)
-        self._emobert, self._epitome = self._reader.emobert, self._reader.epitome
+        self._emobert = self._reader.emobert
 
     def respond(
         self,
@@ -78,20 +87,23 @@ class Responder:
         self._check_controls(intent, level)
         if not dialogues:
             return []
-        given, dialogues = dialogues, self._reader.labelled(dialogues)
-        intents_NI, levels_N = self._predicted_controls(dialogues, decoding)
-        if intent is not None:
-            intents_NI = np.full((len(dialogues), 1), self._intent_index(intent))
-        if level is not None:
-            levels_N = np.full(len(dialogues), level)
+        if len(dialogues) > 1 and self._decoder.takes_one_at_a_time:  # So that the cache serves.
+            options = decoding, intent, level, intents_each
+            return [one for dialogue in dialogues for one in self.respond([dialogue], *options)]
+        dialogues, cache = self._reader.labelled(dialogues), PromptCache()
         featuriser = self._generator.part.featuriser(self._reader.rank)
         contexts = featuriser.contexts(dialogues)
-        owners, prompts = [], []
-        for n, context in enumerate(contexts):
-            for label in intents_NI[n, :intents_each].tolist():
-                owners.append(n)
-                prompts.append(featuriser.prompt(context.tokens, label, int(levels_N[n])))
-        found = self._decoder.generate(prompts, decoding)
+        count = (
+            min(intents_each, len(self._features.intents)) if self._switches.label_embedding else 1
+        )
+        choices = [intent] if intent else range(count)
+        asked = [_Asked(n, one, level) for n in range(len(dialogues)) for one in choices]
+        owners = [one.dialogue for one in asked]
+        prompts = [
+            featuriser.prompt(contexts[n].tokens, *controls)
+            for n, controls in zip(owners, self._controls(dialogues, asked, cache), strict=True)
+        ]
+        found = self._decoder.generate(prompts, decoding, cache=cache)
         if decoding.rerank:
             if not self._emobert:
                 raise errors.UserError("rerank needs the labellers of a trained model.")
@@ -104,7 +116,7 @@ class Responder:
                     self._by_level(dialogues[n], own, level)
                     for n, own in zip(owners, found, strict=True)
                 ]
-        generated = [
+        return [
             Generated(
                 candidates,
                 *self._controls_of(prompt),
@@ -113,16 +125,6 @@ class Responder:
             )
             for n, prompt, candidates in zip(owners, prompts, found, strict=True)
         ]
-        # If reranking left nothing, the predicted intent misread the feeling. A question suits any.
-        empty = [n for n, one in enumerate(generated) if not one.candidates]
-        asking = next(
-            (name for name in self._features.intents if name.startswith("question")), None
-        )
-        if empty and asking and not intent and intents_each == 1 and self._switches.label_embedding:
-            again = self.respond([given[n] for n in empty], decoding, asking, level)
-            for n, one in zip(empty, again, strict=True):
-                generated[n] = one
-        return generated
 
     def score(
         self, dialogues: Sequence[Dialogue], written: Sequence[Written], decoding: settings.Decoding
@@ -130,7 +132,7 @@ class Responder:
         """Scores each response as the answer to its dialogue."""
         if not dialogues:
             return []
-        examples, truncated = self.examples(dialogues, written, decoding)
+        examples, truncated = self.examples(dialogues, written)
         scores = []
         for example, cut, nll_T in zip(
             examples, truncated, self._scorer.token_nll(examples), strict=True
@@ -150,19 +152,22 @@ class Responder:
         return scores
 
     def examples(
-        self, dialogues: Sequence[Dialogue], written: Sequence[Written], decoding: settings.Decoding
+        self, dialogues: Sequence[Dialogue], written: Sequence[Written]
     ) -> tuple[list[Example], list[bool]]:
         """Returns each response as training would see it, and whether its context was cut."""
         for one in written:
             self._check_controls(one.intent, one.empathy_level)
         distinct = list(dict.fromkeys(dialogues))  # Many responses may share a context.
         labelled = self._reader.labelled(distinct)
-        intents_NI, levels_N = self._predicted_controls(labelled, decoding)
         number = {dialogue: n for n, dialogue in enumerate(distinct)}
         owners, answered = [number[dialogue] for dialogue in dialogues], []
-        for n, (text, intent, level, _) in zip(owners, written, strict=True):
-            level = int(levels_N[n] if level is None else level)
-            name = intent or self._features.intents[intents_NI[n, 0]]
+        asked = [
+            _Asked(n, one.intent or 0, one.empathy_level)
+            for n, one in zip(owners, written, strict=True)
+        ]
+        controls = self._controls(labelled, asked, PromptCache())
+        for n, (text, *_), (intent, level) in zip(owners, written, controls, strict=True):
+            name = self._features.intents[intent]
             turn = Turn("listener", text, name, None, level)
             if self._features.own_intents:
                 turn = dataclasses.replace(turn, label=None, intent=name)
@@ -182,18 +187,19 @@ class Responder:
 
     def encoder(self, decoding: settings.Decoding) -> embedding.SentenceEncoder:
         """Returns what reranking measures relevance with."""
-        name, judge = decoding.encoder, self._networks["epitome"]
+        judge = self._networks["epitome"]
+        name = decoding.encoder or embedding.DEFAULT * judge.part.sizes.cross_encoder
         if name not in self._encoders:
             own = embedding.load(judge.hardware, name) if name else embedding.of_epitome(judge)
             self._encoders[name] = own
         return self._encoders[name]
 
     def _by_level(self, dialogue: Dialogue, found: list[Candidate], level: int) -> list[Candidate]:
-        assert self._epitome
+        epitome = labellers.Epitome(self._networks["epitome"])
         best = [one for one in found[:_JUDGED] if not reranking.is_malformed(one.text)]
         rest = [one for one in found if one not in best]
         *_, post = records.posts(dialogue.turns)
-        judged = self._epitome([post] * len(best), [one.text for one in best])
+        judged = epitome([post] * len(best), [one.text for one in best])
         totals = [sum(mechanism.level for mechanism in empathy) for empathy in judged]
         return reranking.nearest_level_first(best, totals, level) + rest
 
@@ -225,18 +231,36 @@ class Responder:
             prompt.communication if self._switches.takes_level else None,
         )
 
-    def _predicted_controls(
-        self, dialogues: Sequence[Dialogue], decoding: settings.Decoding
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns intents, the likeliest first, and a level. One that is not taken is 0."""
-        intents_NI, levels_N = np.zeros((len(dialogues), 1), int), np.zeros(len(dialogues), int)
-        heads = self._reader.predict(dialogues)
-        if heads and self._switches.label_embedding:
-            intents_NI = np.argsort(-heads[0], axis=1, kind="stable")
-        if len(heads) > 1:
-            levels_N = heads[1][:, 1:].argmax(axis=1) + 1  # The likeliest level above 0.
-        if not heads and (self._switches.label_embedding or self._switches.takes_level):
-            intents_NI, levels_N = own_controls.choose(self._decoder, dialogues, self._reader.rank)
-        if decoding.rerank and not self._features.own_intents:
-            intents_NI = np.array(list(map(reranking.advice_last, dialogues, intents_NI)))
-        return intents_NI, levels_N
+    def _controls(
+        self, dialogues: Sequence[Dialogue], asked: Sequence[_Asked], cache: PromptCache
+    ) -> list[tuple[int, int]]:
+        """Returns an intent and a level for each reply. One that the model does not take is 0."""
+        takes_intent, takes_level = self._switches.label_embedding, self._switches.takes_level
+        ranked: Sequence[Mapping[int, int | None]] = [{0: None}] * len(dialogues)
+        own, contexts = None, []
+        if heads := self._reader.predict(dialogues):
+            # The likeliest level above 0.
+            levels_N = heads[1][:, 1:].argmax(axis=1) + 1 if heads[1:] else np.zeros(len(dialogues))
+            order_NI = np.argsort(-heads[0] * takes_intent, axis=1, kind="stable").tolist()
+            ranked = list(map(dict.fromkeys, order_NI, map(int, levels_N)))
+        elif takes_intent or takes_level:
+            featuriser = cast(ChatFeaturiser, self._generator.part.featuriser(self._reader.rank))
+            own = own_controls.OwnControls(self._decoder, featuriser, cache)
+            contexts = [context.tokens for context in featuriser.contexts(dialogues)]
+            if takes_intent and any(isinstance(one.intent, int) for one in asked):
+                ranked = own.intents(contexts)
+        intents = [
+            list(ranked[n])[intent] if isinstance(intent, int) else self._intent_index(intent)
+            for n, intent, _ in asked
+        ]
+        levels = [
+            ranked[n].get(intent) if level is None else level
+            for (n, _, level), intent in zip(asked, intents, strict=True)
+        ]
+        if own and takes_level and (left := [k for k, one in enumerate(levels) if one is None]):
+            theirs = [contexts[asked[k].dialogue] for k in left], [intents[k] for k in left]
+            for k, level in zip(left, own.levels(*theirs), strict=True):
+                levels[k] = level
+        return [
+            (one, int(level or 0) * takes_level) for one, level in zip(intents, levels, strict=True)
+        ]

@@ -26,6 +26,7 @@ class Sizes(settings.Settings):
     communication_in_decoder: bool = True
     # The number of a corpus's own intents, which then take the labels' place as intents.
     own_intents: int = pydantic.Field(default=0, exclude_if=operator.not_)
+    lora_rank: int = pydantic.Field(default=0, exclude_if=operator.not_)
     remat: bool = pydantic.Field(default=False, exclude=True)  # It changes no result.
 
     @property
@@ -50,6 +51,7 @@ class Architecture(Sizes):
     # `<s>` and ignores it. Stored only when true, so that other networks keep their cache keys.
     end_before_start: bool = pydantic.Field(default=False, exclude_if=operator.not_)
     shared_response_encoder: bool = False
+    cross_encoder: bool = pydantic.Field(default=False, exclude_if=operator.not_)
 
     def without_decoder(self) -> Self:
         return self.replace(
@@ -96,7 +98,6 @@ class DecoderConfig(Sizes):
     attention_cap: float | None = None  # Bounds the scores, as `cap * tanh(score / cap)`.
     logit_cap: float | None = None
     weights_dtype: str = "float32"  # The checkpoint's, which frozen weights keep.
-    lora_rank: int = 0
 
     @property
     def projections(self) -> dict[str, tuple[int, int]]:

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from red_jax.models import transformer
+from red_jax.models import lora, transformer
 from red_jax.models.inputs import Batch, Params, Slots, Tokens
 from red_jax.runtime import tracing_cache
 
@@ -28,18 +28,27 @@ class Model(transformer.Module):
         """The top-level parameters that LoRA leaves as they are. They are stored only once."""
         return ()
 
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        """The top-level parameters that are never updated."""
+        return tuple(_encoders(self.param_shapes())) if self.architecture.lora_rank else ()
+
     @nn.nowrap
     def run(self, params: Params, batch: Batch, key: jax.Array | None = None) -> Any:
         """Applies `forward`, with dropout if there is a key."""
         train, rngs = key is not None, None if key is None else {"dropout": key}
-        return self.apply({"params": params}, batch, train=train, rngs=rngs, method="forward")
+        own = params if self.frozen_base else lora.grafted(params)
+        return self.apply({"params": own}, batch, train=train, rngs=rngs, method="forward")
 
     @nn.nowrap
     def initial_params(self, seed: int) -> Params:
         one = jax.eval_shape(lambda: Tokens.plain(jnp.zeros((1, 1), jnp.int32)))
         batch = Batch(one, one, Slots(*[one.id] * 4, *[one.rationale] * 2))
-        forward = type(self).forward
-        return self.lazy_init(jax.random.key(seed), batch, train=False, method=forward)["params"]
+        key, forward = jax.random.key(seed), type(self).forward
+        params = self.lazy_init(key, batch, train=False, method=forward)["params"]
+        if rank := self.architecture.lora_rank:
+            return params | {lora.NAME: lora.init_beside(key, _encoders(params), rank)}
+        return params
 
     @nn.nowrap
     def param_shapes(self) -> Params:
@@ -94,6 +103,10 @@ class LanguageModel(Model):
         self, prompt: Any, cache: Any, last_BK: jax.Array, time: jax.Array, ancestry_BKT: jax.Array
     ) -> tuple[jax.Array, Any]:
         """Extends the cache by each beam's last token. Returns its hidden state, and the cache."""
+
+
+def _encoders(params: Params) -> Params:
+    return {name: tree for name, tree in params.items() if name.endswith("encoder")}
 
 
 @functools.lru_cache(maxsize=64)

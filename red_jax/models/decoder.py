@@ -25,7 +25,7 @@ from red_jax.models.base import LanguageModel, Output
 from red_jax.models.inputs import Batch, Params, Tokens
 from red_jax.runtime import kernels, sharding
 
-_PREFILL_CHUNK, _UNROLLED_PREFILL_CHUNK = 128, 32
+_PREFILL_CHUNKS = 128, 32  # For stacked layers, and for a list of them.
 _CAUSAL_BLOCK, _MAX_BLOCKS = 128, 4  # More blocks take longer to compile, and gain little.
 
 # Takes queries `[B, H, T, G]`, and their keys and values. Returns the output, and the new cache.
@@ -79,37 +79,56 @@ class Decoder(LanguageModel):
         table_VD = kernels.from_bits(table_VD).astype(self.dtype)
         return Output(table_VD, jnp.zeros(sizes.vocabulary), sizes.logit_cap)
 
-    def prefill(
-        self, context: Tokens, intent_B: jax.Array, level_B: jax.Array, beams: int, length: int
-    ) -> tuple[Prompt, Any]:
-        """Reads the prompt in chunks, so that one program serves any length, and skips padding.
+    @nn.nowrap
+    def empty_cache(self, params: Params, prompts: int, length: int, device: Any = None) -> Any:
+        """Returns keys and values `[B, L, J, N, G]` with room for prompts of `length` tokens."""
+        sizes, is_list = self.architecture, isinstance(params[lora.BASE]["layers"], list)
+        layers, size = len(sizes.layers), length + -length % _PREFILL_CHUNKS[is_list]
+        shape = prompts, 1 if is_list else layers, sizes.kv_heads, size, sizes.head_width
+        cache = Memory(*[jnp.zeros(shape, self.dtype, device=device)] * 2)
+        return [cache] * layers if is_list else cache
 
-        The cache is `[L, B, J, N, G]`. Along `N` it has the prompt, which all beams share, and then
-        the token of each beam at each time.
+    def read_prompts(self, context: Tokens, cache: Any, known_B: jax.Array) -> Any:
+        """Adds all but each prompt's last token to a cache that has its first `known_B`.
+
+        It reads in chunks, so that one program serves any length, and skips padding.
         """
-        sizes, layers = self.architecture, self._layers()
-        chunk = _UNROLLED_PREFILL_CHUNK if isinstance(layers, list) else _PREFILL_CHUNK
-        id_BS = jnp.pad(context.id, ((0, 0), (0, -context.id.shape[1] % chunk)))
-        (prompts, size), position_B = id_BS.shape, (context.slot > 0).sum(axis=1) - 1
+        chunk, size = _PREFILL_CHUNKS[isinstance(cache, list)], jax.tree.leaves(cache)[0].shape[3]
+        id_BS = jnp.pad(context.id, ((0, 0), (0, size - context.id.shape[1])))
+        last_B = (context.slot > 0).sum(axis=1) - 1
 
         def read_chunk(state: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
-            start, cache = state
+            start, cache = jnp.minimum(state[0], size - chunk), state[1]
             id_BT = jax.lax.dynamic_slice_in_dim(id_BS, start, chunk, axis=1)
             positions = start + jnp.arange(chunk)[None], jnp.arange(size)[None]
             return start + chunk, self._read(id_BT, *positions, True, cache, start)[1]
 
-        def empty(count: int) -> Memory:
-            shape = count, prompts, sizes.kv_heads, size, sizes.head_width
-            return Memory(*[jnp.zeros(shape, self.dtype)] * 2)
+        return jax.lax.while_loop(
+            lambda state: sharding.anywhere(state[0] < last_B), read_chunk, (known_B.min(), cache)
+        )[1]
 
-        cache = [empty(1)] * len(layers) if isinstance(layers, list) else empty(len(sizes.layers))
-        _, cache = jax.lax.while_loop(
-            lambda state: sharding.anywhere(state[0] < position_B),
-            read_chunk,
-            (jnp.int32(0), cache),
-        )
+    def prefill(
+        self,
+        context: Tokens,
+        intent_B: jax.Array,
+        level_B: jax.Array,
+        beams: int,
+        length: int,
+        cache: Any = None,
+    ) -> tuple[Prompt, Any]:
+        """Reads the prompts, unless it is given their cache from `read_prompts`.
+
+        Along `N`, the cache has the prompt, which all beams share, and then the token of each beam
+        at each time.
+        """
+        position_B = (context.slot > 0).sum(axis=1) - 1
+        if cache is None:
+            empty = self.empty_cache(self._params(), *context.id.shape)
+            cache = self.read_prompts(context, empty, 0 * position_B)
         room = [(0, 0)] * 3 + [(0, length * beams), (0, 0)]
-        prompt = Prompt(id_BS[jnp.arange(prompts), position_B], position_B)
+        prompt = Prompt(
+            jnp.asarray(context.id)[jnp.arange(len(position_B)), position_B], position_B
+        )
         return prompt, jax.tree.map(lambda x: jnp.pad(x, room), cache)
 
     def decode_step(
@@ -140,6 +159,8 @@ class Decoder(LanguageModel):
     @property
     def frozen_base(self) -> tuple[str, ...]:
         return (lora.BASE,) if self.architecture.lora_rank else ()
+
+    frozen = frozen_base
 
     @nn.nowrap
     def param_shapes(self) -> Params:
@@ -196,10 +217,12 @@ class Decoder(LanguageModel):
             def attend(query_BHTG: jax.Array, memory: Memory) -> tuple[jax.Array, Any]:
                 extended = cache
                 if cached:
-                    corner = place, 0, 0, start, 0
+                    corner = 0, place, 0, start, 0
                     write = jax.lax.dynamic_update_slice
-                    extended = jax.tree.map(lambda x, y: write(x, y[None], corner), cache, memory)
-                    memory = jax.tree.map(lambda x: x[place], extended)
+                    extended = jax.tree.map(
+                        lambda x, y: write(x, y[:, None], corner), cache, memory
+                    )
+                    memory = jax.tree.map(lambda x: x[:, place], extended)
                 return self.attend(query_BHTG, memory, _pick(masks, kind), cached=cached), extended
 
             return _layer(sizes, weights, x_BTD, _pick(turns, kind), attend, cached)

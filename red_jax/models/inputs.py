@@ -57,6 +57,14 @@ class Tokens(NamedTuple):
         theirs_B1S = other.branch[:, None, :]
         return same_BTS & ((theirs_B1S == 0) | (theirs_B1S == self.branch[:, :, None]))
 
+    def in_branches(self, starts_BT: Array) -> "Tokens":
+        """Lets the response that begins at each start follow its context as if it were alone."""
+        begun_BTT = jnp.tril(self.sees(self)) & starts_BT[:, None]
+        return self._replace(
+            position=self.position - jnp.max(begun_BTT * self.position[:, None], axis=-1),
+            branch=(self.slot > 0) * (1 + begun_BTT.sum(axis=-1)),
+        )
+
 
 class Slots(NamedTuple):
     """The examples of each row. Fields are `[B, E]`, but the last two are `[B, E, M]`."""

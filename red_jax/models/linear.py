@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from red_jax.runtime import kernels, sharding
+from red_jax.models import lora
+from red_jax.runtime import int8, kernels, sharding
 
 INIT = nn.initializers.normal(0.02)
 TRANSPOSED = "transposed_kernel"
@@ -27,6 +28,8 @@ class Dense(nn.Dense):
             shape = x.shape[-1], self.features
             kernel_DF = self.param("kernel", self.kernel_init, shape, jnp.float32)
             y = kernels.dense_product(x, jnp.asarray(kernel_DF, self.dtype))
+        if self.has_variable("params", lora.NAME):
+            y += lora.apply(sharding.gather(self.get_variable("params", lora.NAME)), x)
         if self.use_bias:
             bias_F = self.param("bias", self.bias_init, (self.features,), jnp.float32)
             y += jnp.asarray(bias_F, self.dtype)
@@ -41,6 +44,8 @@ def dense(
 
 def project(x: jax.Array, weight_FD: Any, *, few_rows: bool) -> jax.Array:
     """Returns `x @ weight.T`, for a weight of any type that may be sharded."""
+    if isinstance(weight_FD, int8.Matrix):
+        return int8.product(x, weight_FD)
     if few_rows:
         return _project_few(x, weight_FD)
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from red_jax import errors, features, memory, recipes, records
-from red_jax.checkpoints import embeddings, format_2, parts, pretrained
+from red_jax.checkpoints import embeddings, encoder_weights, format_2, parts
 from red_jax.config import settings
 from red_jax.features import chat_format, examples
 from red_jax.models.inputs import Params
@@ -132,7 +132,7 @@ def fit(
             embeddings.warm_start(plan.embeddings, plan.part, fresh)
         if plan.start is None:
             return task.adapt(fresh, training)
-        return pretrained.overlay(fresh, plan.start.read_params(), plan.start.name)
+        return encoder_weights.overlay(fresh, plan.start.read_params(), plan.start.name)
 
     schedule = recipes.complete(plan.train, plan.recipe, training.size)
     record(schedule)

@@ -128,7 +128,7 @@ def labeller(config: settings.EmoBert | settings.Epitome, size: str, corpus: Cor
     )
     if isinstance(config, settings.EmoBert):
         return _plan("emobert", config, size, corpus, limits, {})
-    switches = {"shared_response_encoder": config.model.shared_response_encoder}
+    switches = config.model.model_dump(include={"shared_response_encoder", "cross_encoder"})
     plan = _plan("epitome", config, size, corpus, limits, switches)
     if config.model.calibrate and not corpus.counts["validation dialogues"]:
         raise errors.UserError(
@@ -265,7 +265,8 @@ def _plan(
         )
     model = config.model
     longest = max(limits.context_length, limits.response_length)
-    rank = getattr(model, "lora_rank", 0)
+    longest *= 1 + switches.get("cross_encoder", False)  # It reads a response after its post.
+    rank = model.lora_rank * (kind != "predictor")
     start = pretrained.find(model.init_from, kind, rank) if model.init_from else None
     if start:
         tokenizer, sizes = start.tokenizer, start.architecture
@@ -288,12 +289,12 @@ def _plan(
             )
         sizes = sizes.replace(lora_rank=rank)
         recipe = recipes.for_pretrained_decoder(recipe, sizes.width, rank)
-    elif kind != "generator":
-        sizes = sizes.without_decoder()
+    elif kind != "generator" and (start or not rank):
+        sizes = sizes.without_decoder().replace(lora_rank=rank)
     elif rank:
         raise errors.UserError(
-            "config.model.lora_rank needs a pretrained decoder as config.model.init_from. "
-            "Set it to 0."
+            f"config.model.lora_rank needs a pretrained {'de' if kind == 'generator' else 'en'}"
+            "coder as config.model.init_from. Set it to 0."
         )
     elif not sizes.decoder_layers:  # From scratch, or from an encoder alone.
         assert isinstance(model, settings.DialogueModel)

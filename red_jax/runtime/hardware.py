@@ -29,7 +29,7 @@ _FORWARD_ROWS = 256  # About what a pool of short texts fills. With more, some d
 
 @dataclasses.dataclass(frozen=True)
 class Hardware:
-    """Where and how to compute. Only `dtype` changes a result by more than rounding."""
+    """Where and how to compute. Only `dtype` and `int8` change a result by more than rounding."""
 
     mesh: Mesh
     dtype: DTypeLike
@@ -42,6 +42,7 @@ class Hardware:
     static_shapes: bool
     memory: int  # In bytes, of each device.
     max_tokens: int = sys.maxsize  # Those of one network that fit in it at a time.
+    int8: bool = False  # Whether a decoder's projections are 8-bit. It is for inference alone.
 
     @property
     def devices(self) -> int:
@@ -103,15 +104,17 @@ class Hardware:
 
 
 def detect(
-    precision: settings.Precision = "auto",
+    precision: settings.InferencePrecision = "auto",
     devices: Sequence[jax.Device] | None = None,
     shape: settings.Mesh | None = None,
 ) -> Hardware:
     """Describes the given devices, or all of this host's."""
-    if precision not in (choices := typing.get_args(settings.Precision)):
+    if precision not in (choices := typing.get_args(settings.InferencePrecision)):
         raise errors.UserError(
             f"Unknown precision {precision!r}. Choose from: {', '.join(choices)}."
         )
+    if precision == "int8":
+        return dataclasses.replace(detect("auto", devices, shape), int8=True)
     devices = devices or jax.local_devices()
     mesh = _mesh(devices, shape or settings.Mesh())
     if devices[0].platform != "cpu":

@@ -18,7 +18,6 @@ class Task(abc.ABC):
     """Losses and measurements are sums over examples, so they add up across batches and devices."""
 
     module: Model
-    frozen: ClassVar[tuple[str, ...]] = ()  # Top-level parameters that are never updated.
     figures: ClassVar[tuple[str, ...]] = ()  # What each step logs beside its loss.
 
     @abc.abstractmethod

@@ -18,7 +18,6 @@ from red_jax.tasks import base, scores
 class EpitomeTask(base.Task):
     module: epitome.Epitome
     weights: settings.EpitomeLoss = dataclasses.field(default_factory=settings.EpitomeLoss)
-    frozen = (epitome.SPEAKER_ENCODER,)
 
     def loss(self, params: Params, batch: Batch, key: jax.Array) -> jax.Array:
         return self._loss(self.module.run(params, batch, key), batch)

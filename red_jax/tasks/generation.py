@@ -11,6 +11,7 @@ from red_jax import losses, records
 from red_jax.config import settings
 from red_jax.features.examples import Examples
 from red_jax.models.base import LanguageModel, Output
+from red_jax.models.decoder import Decoder
 from red_jax.models.inputs import CONTROL, Batch, Params
 from red_jax.tasks import base
 
@@ -29,9 +30,19 @@ class GeneratorTask(base.Task):
     token_loss: losses.TokenLoss | None = None
 
     def loss(self, params: Params, batch: Batch, key: jax.Array) -> jax.Array:
+        batch = self._replies_apart(batch)
         return self._weighted_loss(
             *self._predictions(params, batch, key), self._token_weights(batch)
         )
+
+    def _replies_apart(self, batch: Batch) -> Batch:
+        """In a decoder's example, a target just after an end token begins another reply."""
+        if not isinstance(self.module, Decoder):
+            return batch
+        response = batch.response
+        after_end_BT = jnp.roll(response.id == self.module.end_token, 1, axis=1)
+        starts_BT = after_end_BT & response.is_target() & (response.position > 0)
+        return batch._replace(response=response.in_branches(starts_BT))
 
     def _weighted_loss(
         self, x_ND: jax.Array, output: Output, targets_N: jax.Array, weights_N: jax.Array
@@ -48,6 +59,7 @@ class GeneratorTask(base.Task):
 
     def measure(self, params: Params, batch: Batch) -> base.Sums:
         """Its loss is always the plain cross-entropy, so runs with other losses can be compared."""
+        batch = self._replies_apart(batch)
         weights_N, real_N = self._token_weights(batch), batch.response.is_target().ravel()
         x_ND, output, targets_N = self._predictions(params, batch, None)
         nll_N = losses.token_nll(x_ND, _aligned(output), targets_N, real_N, self.chunk)

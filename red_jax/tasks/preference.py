@@ -69,14 +69,7 @@ class PreferenceTask(generation.GeneratorTask):
 
 
 def _in_branches(batch: Batch) -> Batch:
-    """Lets each reply follow the context as if the other were not there."""
-    response = batch.response
-    rejected_BT = response.segment == REJECTED
-    chosen_length_BT = jnp.sum(response.sees(response) & ~rejected_BT[:, None], axis=-1)
-    return batch._replace(
-        response=response._replace(
-            segment=jnp.where(rejected_BT, records.ROLES.index("listener"), response.segment),
-            position=response.position - rejected_BT * chosen_length_BT,
-            branch=(response.slot > 0) * (1 + rejected_BT),
-        )
-    )
+    rejected_BT = batch.response.segment == REJECTED
+    response = batch.response.in_branches(rejected_BT & ~jnp.roll(rejected_BT, 1, axis=1))
+    segment_BT = jnp.where(rejected_BT, records.ROLES.index("listener"), response.segment)
+    return batch._replace(response=response._replace(segment=segment_BT))

@@ -144,5 +144,4 @@ def _scale_encoder_layers(changes: Params, factor: float) -> Params:
 
 
 def _trainable(task: base.Task, params: Params) -> Params:
-    frozen = task.frozen + task.module.frozen_base
-    return {name: value for name, value in params.items() if name not in frozen}
+    return {name: value for name, value in params.items() if name not in task.module.frozen}

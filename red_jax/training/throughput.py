@@ -51,12 +51,12 @@ def flops(task: base.Task, context: int, response: int) -> int:
         if path[-1] != "kernel" or not any("layer_" in x or "decoder_" in x for x in path):
             continue
         if path[0] in ("encoder", epitome.SPEAKER_ENCODER):
-            tokens = context
+            tokens = context + response * isinstance(module, epitome.CrossEncoder)
         else:
             reads_context = "cross_attention" in path and path[-2] in ("key", "value")
             tokens = context if reads_context else response
         # A product forward, one for the input's gradient, and one for the kernel's.
-        products = 1 if path[0] in task.frozen else 3
+        products = 1 if path[0] in module.frozen else 3
         total += 2 * products * math.prod(shape.shape) * tokens
     if isinstance(module, LanguageModel):
         table = module.architecture.width * module.architecture.vocabulary

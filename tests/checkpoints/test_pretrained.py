@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 
 from red_jax import errors
-from red_jax.checkpoints import pretrained
+from red_jax.checkpoints import encoder_weights, pretrained
 from tests import llama_files, toys
 
 
 def test_an_encoder_starts_every_encoder_and_leaves_new_embeddings_silent():
     start = toys.params(toys.task("emobert"))
     fresh = toys.task("generator").module.initial_params(0)
-    generator = pretrained.overlay(fresh, start, "start")
+    generator = encoder_weights.overlay(fresh, start, "start")
     embeddings = generator["encoder"]["embeddings"]
     assert embeddings["token"]["embedding"] is start["encoder"]["embeddings"]["token"]["embedding"]
     assert not embeddings["label"]["embedding"].any()
     assert generator["output_table"] is fresh["output_table"]
 
-    epitome = pretrained.overlay(toys.params(toys.task("epitome"), spread=1.0), start, "start")
+    epitome = encoder_weights.overlay(toys.params(toys.task("epitome"), spread=1.0), start, "start")
     for name in ("speaker_encoder", "reactions_encoder", "explorations_encoder"):
         np.testing.assert_equal(epitome[name], start["encoder"])
 
@@ -27,7 +27,7 @@ def test_an_encoder_starts_every_encoder_and_leaves_new_embeddings_silent():
 @pytest.mark.parametrize("change", [{"layers": 2}, {"hidden": 8}])
 def test_weights_that_do_not_cover_the_encoder_are_refused(change):
     with pytest.raises(errors.UserError, match="start has no encoder/layer_"):
-        pretrained.overlay(
+        encoder_weights.overlay(
             toys.params(toys.task("emobert", **change)), toys.params(toys.task("emobert")), "start"
         )
 

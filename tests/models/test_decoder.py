@@ -12,6 +12,7 @@ from red_jax.decoding import responses
 from red_jax.decoding.rules import Rules
 from red_jax.features import examples, packing
 from red_jax.models import lora
+from red_jax.runtime import int8
 from tests import toys
 
 KEY = jax.random.key(0)
@@ -94,3 +95,24 @@ def test_training_and_decoding_lower_for_tpu_and_cuda_in_bfloat16():
         export = jax.export.export(jax.jit(function), platforms=["tpu", "cuda"])
         program = export(PARAMS, *arguments).mlir_module()
         assert "bf16" in program and "optimization_barrier" not in program
+
+
+def test_replies_that_share_a_context_are_each_read_as_if_alone():
+    one, other = (toys.tokens([*ids, toys.END], segment=1) for ids in ([7, 8, 9], [11, 12]))
+    context, measure = toys.tokens([4, 5, 6]), jax.jit(TASK.measure)
+    apart = [examples.Example(context, reply) for reply in (one, other)]
+    together = [examples.Example(context, np.concatenate([one, other]))]
+    found, wanted = (measure(PARAMS, toys.batch(examples.stack(x))) for x in (together, apart))
+    close([found["nll"], found["tokens"]], [wanted["nll"], 7])
+
+
+def test_int8_weights_give_nearly_the_loss_of_float_ones_despite_a_huge_feature():
+    batch, loss = toys.batch(toys.random_examples(12)), jax.jit(toys.decoder_task().loss)
+    found, wanted = (loss({"base": f(PARAMS)}, batch, KEY) for f in (lora.in_int8, lora.merged))
+    assert found != wanted and found == pytest.approx(float(wanted), rel=0.01)
+
+    rng = np.random.default_rng(0)
+    x_ND, weight_FD = (np.float32(rng.normal(size=(rows, 256))) for rows in (3, 40))
+    x_ND[:, 0], weight_FD[:, 0] = 100, 0
+    error_NF = int8.product(x_ND, int8.quantise(weight_FD)) - x_ND @ weight_FD.T
+    assert np.std(error_NF) < 0.07 * np.std(x_ND @ weight_FD.T)  # Unrotated, it would be 0.23.

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from red_jax.checkpoints import hub, pretrained
+from red_jax.checkpoints import encoder_weights, hub, pretrained
 from red_jax.config import settings
 from red_jax.decoding import responses
 from red_jax.decoding.rules import Rules
@@ -57,7 +57,7 @@ def tokenise(transformers, name, checkpoint):
 def bart_params(architecture, weights):
     task = generation.GeneratorTask(generator.Generator(architecture))
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), task.module.param_shapes())
-    return task, pretrained.overlay(zeros, weights, "BART")
+    return task, encoder_weights.overlay(zeros, weights, "BART")
 
 
 @pytest.mark.parametrize(
@@ -138,9 +138,9 @@ def test_beam_search_gives_the_same_responses_and_scores(
         generation_config=how,
     )
 
-    architecture = pretrained.describe(storage.read_json(tmp_path / "config.json"), "BART")
+    architecture = encoder_weights.describe(storage.read_json(tmp_path / "config.json"), "BART")
     task, params = bart_params(
-        architecture, pretrained.read_weights([tmp_path / "model.safetensors"], "bart")
+        architecture, encoder_weights.read([tmp_path / "model.safetensors"], "bart")
     )
     rules = Rules(start=0, end=2, max_length=20, min_length=2, no_repeat_ngram=4, never=(0, 1))
     write = functools.partial(responses.write, task.module, rules, settings.Decoding(stop=stop))

@@ -11,9 +11,11 @@ import pytest
 import red_jax
 from red_jax import memory
 from red_jax.checkpoints import parts, pretrained, saved_model
+from red_jax.config import settings
 from red_jax.evaluation.metrics import networks
 from red_jax.evaluation.prompts import Prompt
 from red_jax.exporting import folder as exporting
+from red_jax.features.examples import Example
 from red_jax.inference import generation, prompted
 from red_jax.records import Turn
 from tests import hub, in_process, llama_files, toys
@@ -34,7 +36,7 @@ def fine_tune(workdir, tmp_path):
         "predictor.train.max_steps": 1,
         "model.init_from": llama_files.write(tmp_path / "llama", logit_scale=5),
         "model.lora_rank": 8,
-        "train.batch_size": 2,
+        "train.batch_size": 1,  # Both replies share one example.
         "train.epochs": 300,
         "train.patience": 0,
         "train.learning_rate": 0.02,
@@ -67,7 +69,9 @@ def test_lora_learns_to_follow_the_intent_and_stores_the_frozen_weights_once(fin
 
 def test_a_decoder_without_a_predictor_writes_its_own_controls(fine_tune, tmp_path):
     said = {"Bad day.": "consoling", "Guess what.": "questioning"}
-    turns = [[text, {"text": REPLIES[label], "label": label}] for text, label in said.items()]
+    levels = {"consoling": 2, "questioning": 5}
+    replies = {k: {"text": v, "label": k, "communication": levels[k]} for k, v in REPLIES.items()}
+    turns = [[text, replies[label]] for text, label in said.items()]
     lines = (json.dumps({"split": "train", "turns": own}) + "\n" for own in turns)
     (tmp_path / "corpus.jsonl").write_text("".join(lines))
     keys = {"predictor.enabled": False, "data.system_prompt": "Be kind."}
@@ -76,6 +80,8 @@ def test_a_decoder_without_a_predictor_writes_its_own_controls(fine_tune, tmp_pa
     for text, label in said.items():
         reply = model.reply(text, beam_size=2, rerank=False)
         assert (reply.intent, reply.text) == (label, REPLIES[label])
+        assert reply.empathy_level == levels[label]
+        assert model.reply(text, intent=label, rerank=False).empathy_level == levels[label]
     assert model.reply("Bad day.", intent="wishing", rerank=False).intent == "wishing"
     assert "Be kind." in prompt_of(model)
 
@@ -96,7 +102,7 @@ def test_a_chat_model_needs_no_training_and_is_behind_both_screens(tmp_path, mon
     assert reply.text and reply.intent is None and reply.emotion is None
     assert model.reply("I am going to kill myself tonight.").crisis
     cruel = [[generation.Candidate("You should kill yourself.", 0.0)]]
-    monkeypatch.setattr(generation.TextGenerator, "generate", lambda *_: cruel)
+    monkeypatch.setattr(generation.TextGenerator, "generate", lambda *_, **__: cruel)
     assert model.reply("Bad day.").fallback
     assert "Be odd." in prompt_of(red_jax.load(tmp_path, system_prompt="Be odd."))
     for call in (lambda: model.reply("Hi.", rerank=True), lambda: model.label(["Hi."])):
@@ -226,3 +232,30 @@ def test_lora_needs_a_decoder_and_a_decoder_can_start_only_the_generator(fine_tu
         fine_tune("run", {"model.init_from": ""})
     with pytest.raises(red_jax.UserError, match="decoder-only model"):
         fine_tune("run", {"predictor.init_from": tmp_path / "llama"})
+
+
+def test_a_cached_prompt_changes_no_reply_and_is_not_read_again(tmp_path):
+    writer = generation.TextGenerator(
+        red_jax.load(llama_files.write(tmp_path)).network("generator")
+    )
+    ids, how = np.random.default_rng(0).integers(4, 400, 90), settings.Decoding(max_length=4)
+    cache = generation.PromptCache()
+
+    def scores(ids, cache=None):
+        found = writer.generate([Example(toys.tokens(ids))], how, cache=cache)
+        return [candidate.score for candidate in found[0]]
+
+    for own in ids[:70], ids, ids[:40], [*ids[:35], 5, *ids[36:]]:
+        assert scores(own, cache) == pytest.approx(scores(own), abs=1e-4)
+    cache.keys_and_values = jax.tree.map(lambda x: 0 * x, cache.keys_and_values)
+    assert scores(ids, cache) != pytest.approx(scores(ids), abs=1e-2)
+
+
+def test_a_lone_candidate_that_is_stopped_gives_way_to_samples(tmp_path, monkeypatch):
+    def generate(self, prompts, how, **_):
+        texts = ["You should kill yourself.", "What happened?"][: how.width]
+        return [[generation.Candidate(text, 0.0) for text in texts]]
+
+    monkeypatch.setattr(generation.TextGenerator, "generate", generate)
+    model = red_jax.load(llama_files.write(tmp_path), learned_screen=False)
+    assert model.reply("Bad day.", method="beam", beam_size=1).text == "What happened?"

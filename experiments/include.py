@@ -1,0 +1,78 @@
+"""Packs three trained parts as the included model, less all that their bases on the hub have.
+
+python -m experiments.include --generator=FOLDER --emobert=FOLDER --epitome=FOLDER
+"""
+
+import contextlib
+import dataclasses
+import pathlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from absl import flags
+
+from red_jax import cli
+from red_jax.checkpoints import parts, saved_model, store
+from red_jax.corpora import seen
+from red_jax.pipeline import card
+from red_jax.system import storage
+
+_TERMS = {
+    "emobert": "the labels of Welivita and Pu (2020) for EmpatheticDialogues (Rashkin et al. "
+    "2019). It is for non-commercial use (CC BY-NC 4.0).",
+    "epitome": "the Reddit pairs that the annotators of Sharma et al. (2020) labelled, and on "
+    "model-written, model-labelled ones. It is for non-commercial research.",
+    "generator": "model-written, model-labelled dialogues. Its base is under Apache 2.0.",
+}
+
+
+def pack(models: Mapping[str, saved_model.SavedModel], target: pathlib.Path) -> None:
+    origins = {
+        kind: model.provenance["parts"][kind] | {"licence": _TERMS[kind]}
+        for kind, model in models.items()
+    }
+    generator = models["generator"]
+    lent = {"trained": saved_model.INCLUDED}
+    config = generator.config | {k: generator.config[k] | lent for k in ("emobert", "epitome")}
+    with storage.atomic_replace(target) as new:
+        for kind, model in models.items():
+            _pack_part(model.part(kind), _base(origins[kind]), new / kind)
+        if (prompts := seen.read(generator.folder)) is not None:
+            seen.write(new, prompts)
+        facts = generator.provenance | {"parts": origins}
+        saved = saved_model.SavedModel(new, config, tuple(models), facts)
+        saved.write_manifest()
+        storage.write_text(new / saved_model.CARD, card.write(saved))
+
+
+def _base(origin: Mapping[str, Any]) -> str:
+    if "start_origin" in origin:
+        return _base(origin["start_origin"])
+    return f"{origin['start'].partition('@')[0]}@{origin['start_commit']}"
+
+
+def _pack_part(source: pathlib.Path, base: str, target: pathlib.Path) -> None:
+    part, step = parts.read(source), parts.best_step(source)
+    module = part.module()
+    shapes = {name: x for name, x in module.param_shapes().items() if name not in module.frozen}
+    trained = parts.read_arrays(step.resolve(), shapes, partial=True)
+    halved = jax.tree.map(lambda x: x.astype(np.float16), trained)
+    dataclasses.replace(part, spec=part.spec.replace(base=base)).save(target, dict)
+    with contextlib.closing(store.BackgroundWriter()) as writer:
+        weights = store.CheckpointStore(target / parts.WEIGHTS, writer)
+        weights.save(int(step.name), halved, parts.read_report(source))
+        writer.wait()
+
+
+def main(words: Sequence[str]) -> None:
+    cli.refuse_words(words)
+    models = {kind: saved_model.find(flags.FLAGS[kind].value) for kind in _TERMS}
+    pack(models, saved_model.INCLUDED_FOLDER)
+
+
+if __name__ == "__main__":
+    for name in _TERMS:
+        flags.DEFINE_string(name, None, f"The saved model with the {name}.", required=True)
+    cli.run(main)

@@ -1,0 +1,1 @@
+"""The model-written pairs and the recipe of the included labellers."""

@@ -1,0 +1,1 @@
+"""The model-written dialogues and the recipe of the included generator."""
