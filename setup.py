@@ -24,7 +24,6 @@ setup(
         "red_jax.data_pipeline": ["*.toml"],
         "red_jax.evaluation.reports": ["assets/*"],
         "red_jax.exporting": ["*.jinja"],
-        "red_jax.inference": ["*.toml"],
         "red_jax.safety": ["*.toml", "*.md", "*.npz", "*.txt"],
         "red_jax.apps.serving": ["static/*"],
         "red_jax.apps.web": ["static/*"],

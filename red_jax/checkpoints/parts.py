@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import operator
 import pathlib
 import shutil
 from collections.abc import Callable
@@ -11,7 +10,6 @@ from typing import Any, Literal, cast
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-import pydantic
 from jax.typing import DTypeLike
 
 from red_jax import errors, features
@@ -48,8 +46,8 @@ class Spec(settings.Settings):
     features: features.Features
     # With LoRA, the checkpoint on the hub that has the frozen weights and the tokenizer, if the
     # part's own folder does not. It is `NAME@COMMIT`.
-    base: str = pydantic.Field(default="", exclude_if=operator.not_)
-    decisions: tuple[Decision, ...] = pydantic.Field(default=(), exclude_if=operator.not_)
+    base: str = ""
+    decisions: tuple[Decision, ...] = ()
 
     def write(self, folder: pathlib.Path) -> None:
         storage.write_json(folder / _SPEC, self.model_dump())

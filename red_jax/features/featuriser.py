@@ -3,12 +3,10 @@
 import collections
 import dataclasses
 import itertools
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
-import pydantic
 
 from red_jax import errors, labels, records
 from red_jax.config import settings
@@ -34,13 +32,13 @@ class Features(settings.Settings):
     label_prefix: int = 0
     communication_per_token: bool = False
     mask_numerals: bool = False
-    keep_both_ends: bool = pydantic.Field(default=False, exclude_if=operator.not_)
-    situation: bool = pydantic.Field(default=False, exclude_if=operator.not_)
-    dialogue_state: bool = pydantic.Field(default=False, exclude_if=operator.not_)
-    pass_length: int = pydantic.Field(default=0, exclude_if=operator.not_)
-    system_prompt: str = pydantic.Field(default="", exclude_if=operator.not_)
+    keep_both_ends: bool = False
+    situation: bool = False
+    dialogue_state: bool = False
+    pass_length: int = 0
+    system_prompt: str = ""
     # A corpus's own intents are numbered from 0, and the 41 labels then follow them.
-    own_intents: tuple[str, ...] = pydantic.Field(default=(), exclude_if=operator.not_)
+    own_intents: tuple[str, ...] = ()
 
     @property
     def intents(self) -> tuple[str, ...]:

@@ -49,29 +49,22 @@ def round_up(number: float, multiple: int) -> int:
     return int(-(-number // multiple) * multiple)
 
 
-def balanced_layout(entries: np.ndarray, *, with_response: bool, align: int) -> Layout:
+def row_for(entries: np.ndarray, align: int, *, with_response: bool, gaps: bool = False) -> Layout:
     """Returns the shortest row that holds any example, and fills on both sides at the same rate."""
     contexts, responses = entries["context_length"], entries["response_length"]
-    per_row = contexts.max() / contexts.mean()
-    response = 0
-    if with_response:
+    contexts = contexts + responses * gaps
+    per_row, response = contexts.max() / contexts.mean(), 0
+    if gaps:  # The response's side costs nothing, so it gets ample room.
+        response = min(max(2 * per_row * responses.mean(), responses.max()), contexts.max())
+    elif with_response:
         per_row = max(per_row, responses.max() / responses.mean())
         # One very long text must not stretch the other side without bound.
         longest = 2.5 * max(contexts.max(), responses.max())
         per_row = min(per_row, longest / max(contexts.mean(), responses.mean()))
-        response = round_up(max(round(per_row * responses.mean()), responses.max()), align)
+        response = max(round(per_row * responses.mean()), responses.max())
     context = round_up(max(round(per_row * contexts.mean()), contexts.max()), align)
-    return Layout(1, context, response, slots=round_up(3 * context / contexts.mean(), 8))
-
-
-def layout_with_gaps(entries: np.ndarray, *, align: int) -> Layout:
-    """Returns the shortest row that holds any example whole, and has ample room for responses."""
-    responses = entries["response_length"]
-    lengths = entries["context_length"] + responses
-    per_row = lengths.max() / lengths.mean()
-    response = min(max(2 * per_row * responses.mean(), responses.max()), lengths.max())
-    widths = round_up(lengths.max(), align), round_up(response, align)
-    return Layout(1, *widths, slots=round_up(3 * per_row, 8), gaps=True)
+    slots = round_up(3 * context / contexts.mean(), 8)
+    return Layout(1, context, round_up(response, align), slots, gaps)
 
 
 def sides(entries: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:

@@ -87,7 +87,3 @@ def _runs(text: str, length: int) -> list[tuple[str, ...]]:
 
 def _words(text: str) -> list[str]:
     return re.findall(r"[\w']+", text.lower().replace("\u2019", "'"))
-
-
-def Reranker(embed, classify, relevance):  # TEMPORARY, until responder.py calls `rerank`.
-    return lambda dialogues, candidates: rerank(dialogues, candidates, embed, relevance)

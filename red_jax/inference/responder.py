@@ -73,7 +73,6 @@ class Responder:
         self._encoders: dict[str, embedding.SentenceEncoder] = {}
         self._scorer = scoring.Scorer(self._generator)
         self._reader = ContextReader(networks)
-        self._emobert = self._reader.emobert
 
     def respond(
         self,
@@ -105,12 +104,10 @@ class Responder:
         ]
         found = self._decoder.generate(prompts, decoding, cache=cache)
         if decoding.rerank:
-            if not self._emobert:
+            if "epitome" not in self._networks:
                 raise errors.UserError("rerank needs the labellers of a trained model.")
-            tools = self.encoder(decoding).sentences, self._emobert.probabilities
-            found = reranking.Reranker(*tools, decoding.relevance)(
-                [dialogues[n] for n in owners], found
-            )
+            own, embed = [dialogues[n] for n in owners], self.encoder(decoding).sentences
+            found = reranking.rerank(own, found, embed, decoding.relevance)
             if level is not None:
                 found = [
                     self._by_level(dialogues[n], own, level)

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from red_jax import labels, losses
+from red_jax import labels
 from red_jax.features import examples as examples_lib
 from red_jax.features import packing
 from red_jax.features.examples import Example
 from red_jax.inference.network import Network
+from red_jax.models import cross_entropy
 from red_jax.models.base import Output
 from red_jax.models.inputs import Batch, Params
 
@@ -31,21 +32,13 @@ class Scorer:
         self._for_each_intent = hardware.data_parallel(self._nll_for_each_intent)
 
     def token_nll(self, examples: Sequence[Example]) -> list[np.ndarray]:
-        """Returns what `nll` adds up. It compiles few shapes, since a notebook calls it often."""
-        stacked, hardware = examples_lib.stack(examples), self._hardware
-        context, response = (
-            max(_SHORTEST_ROW, 1 << int(stacked.entries[side].max() - 1).bit_length())
-            for side in ("context_length", "response_length")
-        )
-        few = stacked.size <= _FEW_EXAMPLES * hardware.devices
-        rows = hardware.devices if few else hardware.forward_rows(2 * context + response)
-        layout = packing.Layout(rows, 2 * context, response, response // _TOKENS_PER_SLOT)
+        """Returns what `nll` adds up."""
         found = {}
-        for batch in packing.microbatches(stacked, np.arange(stacked.size), layout):
+        for batch in self._batches(examples, copies=1):
             nll_BT, own = np.asarray(self._by_token(self._generator.params, batch)), batch.response
             for row, slot in np.argwhere(batch.slots.filled):
                 found[batch.slots.example[row, slot]] = nll_BT[row, own.slot[row] == slot + 1]
-        return [found[number] for number in range(stacked.size)]
+        return [found[number] for number in range(len(examples))]
 
     def nll(self, examples: Sequence[Example]) -> np.ndarray:
         """Returns `[N]`, in nats, with the decoder given each response's own intent and level."""
@@ -71,16 +64,14 @@ class Scorer:
         return nll_NIL
 
     def _batches(self, examples: Sequence[Example], copies: int) -> Iterator[Batch]:
+        """Row lengths are powers of 2, so that a notebook's calls share a few compiled shapes."""
         stacked, hardware = examples_lib.stack(examples), self._hardware
-        limits = self._generator.part.spec.features
-        response = packing.round_up(limits.response_length, hardware.align)
-        # Contexts are longer than responses, and it is the response's side that is copied.
-        context = 3 * packing.round_up(limits.context_length, hardware.align)
-        if self._generator.part.is_decoder:  # Its limit is far above a usual context.
-            # Rounded coarsely, so that an evaluation's chunks share a few compiled shapes.
-            row = packing.balanced_layout(stacked.entries, with_response=True, align=_SHORTEST_ROW)
-            context, response = row.context, row.response
-        rows = hardware.forward_rows(max(context, copies * response))
+        row = packing.row_for(stacked.entries, 1, with_response=True)
+        context, response = (
+            max(_SHORTEST_ROW, 1 << (size - 1).bit_length()) for size in (row.context, row.response)
+        )
+        few = stacked.size <= _FEW_EXAMPLES * hardware.devices
+        rows = hardware.devices if few else hardware.forward_rows(context + copies * response)
         layout = packing.Layout(rows, context, response, response // _TOKENS_PER_SLOT)
         return packing.microbatches(stacked, np.arange(stacked.size), layout)
 
@@ -115,5 +106,7 @@ class Scorer:
             for x_BT in (response.id, response.slot > 0)
         )
         x_ND = x_IBTD.reshape(len(real_N), -1)
-        nll_N = losses.token_nll(x_ND, output, targets_N, real_N, self._hardware.loss_chunk)
+        nll_N = cross_entropy.token_losses(
+            x_ND, output, targets_N, real_N, self._hardware.loss_chunk
+        )
         return nll_N.reshape(intents_IBT.shape)

@@ -1,6 +1,5 @@
 """The sizes and switches that decide which parameters a model has."""
 
-import operator
 from typing import Literal, Self
 
 import numpy as np
@@ -25,8 +24,8 @@ class Sizes(settings.Settings):
     communication_embedding: bool = False
     communication_in_decoder: bool = True
     # The number of a corpus's own intents, which then take the labels' place as intents.
-    own_intents: int = pydantic.Field(default=0, exclude_if=operator.not_)
-    lora_rank: int = pydantic.Field(default=0, exclude_if=operator.not_)
+    own_intents: int = 0
+    lora_rank: int = 0
     remat: bool = pydantic.Field(default=False, exclude=True)  # It changes no result.
 
     @property
@@ -48,10 +47,10 @@ class Architecture(Sizes):
     attention_dropout: float = 0.0
     separate_decoder_positions: bool = False  # BART's decoder has its own positions and norm.
     # BART's decoder reads `</s> <s>` before a text. Given `<s>` alone, it takes the first word for
-    # `<s>` and ignores it. Stored only when true, so that other networks keep their cache keys.
-    end_before_start: bool = pydantic.Field(default=False, exclude_if=operator.not_)
+    # `<s>` and ignores it.
+    end_before_start: bool = False
     shared_response_encoder: bool = False
-    cross_encoder: bool = pydantic.Field(default=False, exclude_if=operator.not_)
+    cross_encoder: bool = False
 
     def without_decoder(self) -> Self:
         return self.replace(

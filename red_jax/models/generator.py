@@ -63,12 +63,16 @@ class Generator(LanguageModel):
     def prefill(
         self, context: Tokens, intent_B: jax.Array, level_B: jax.Array, beams: int, length: int
     ) -> tuple[Prompt, list[Memory]]:
-        prompt, lead = self.read(context, intent_B, level_B), self.architecture.end_before_start
-        cache = self.empty_cache(len(intent_B) * beams, lead + length)
+        sizes, view = self.architecture, View(context.slot[:, None, :] > 0, context.position)
+        prompt = Prompt(self._encode(context, train=False), view, intent_B, level_B)
+        lead = sizes.end_before_start
+        length += lead + -(lead + length) % attention.CACHE_BLOCK
+        zeros_TND = jnp.zeros((length, len(intent_B) * beams, sizes.width), self.dtype)
+        cache = [Memory(zeros_TND, zeros_TND)] * sizes.decoder_layers
         if lead:
             zeros_BK = jnp.zeros((len(intent_B), beams), jnp.int32)
             end_BK = zeros_BK + self.end_token
-            _, cache = self.extend(prompt, cache, end_BK, jnp.int32(0), zeros_BK[..., None])
+            _, cache = self._extend(prompt, cache, end_BK, jnp.int32(0), zeros_BK[..., None])
         return prompt, cache
 
     def decode_step(
@@ -81,22 +85,9 @@ class Generator(LanguageModel):
     ) -> tuple[jax.Array, list[Memory]]:
         lead = int(self.architecture.end_before_start)
         ancestry_BKT = jnp.pad(ancestry_BKT, ((0, 0), (0, 0), (lead, 0)))
-        return self.extend(prompt, cache, last_BK, time + lead, ancestry_BKT)
+        return self._extend(prompt, cache, last_BK, time + lead, ancestry_BKT)
 
-    def read(self, context: Tokens, intent_B: jax.Array, level_B: jax.Array) -> Prompt:
-        """Encodes contexts, one to a row, for `extend`."""
-        view = View(context.slot[:, None, :] > 0, context.position)
-        return Prompt(self._encode(context, train=False), view, intent_B, level_B)
-
-    @nn.nowrap
-    def empty_cache(self, rows: int, length: int) -> list[Memory]:
-        """Returns an empty key/value cache for `rows` responses of `length` tokens."""
-        sizes = self.architecture
-        length += -length % attention.CACHE_BLOCK
-        zeros = jnp.zeros((length, rows, sizes.width), self.dtype)
-        return [Memory(zeros, zeros)] * sizes.decoder_layers
-
-    def extend(
+    def _extend(
         self,
         prompt: Prompt,
         cache: list[Memory],

@@ -1,24 +1,51 @@
 """Training the generator to write each listener turn (paper, section 4)."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from red_jax import losses, records
+from red_jax import records
 from red_jax.config import settings
 from red_jax.features.examples import Examples
+from red_jax.models import cross_entropy
 from red_jax.models.base import LanguageModel, Output
 from red_jax.models.decoder import Decoder
-from red_jax.models.inputs import CONTROL, Batch, Params
+from red_jax.models.inputs import CONTROL, Batch, Params, Tokens
 from red_jax.tasks import base
 
 Predictions = tuple[jax.Array, Output, jax.Array]  # Hidden states, the output layer, and targets.
+Reweigh = Callable[[jax.Array, Tokens], jax.Array]  # (weights_BT, response) -> weights_BT
 
 _COUNTED_TOKENS = 10_000_000
 _UNSEEN_COUNT = 0.02
+
+
+def token_weights(
+    batch: Batch, end: int, loss: settings.ResponseLoss, reweigh: Reweigh | None = None
+) -> jax.Array:
+    """Returns `[B, T]`: each target's weight, divided by the length of its response."""
+    response = batch.response
+    members_BET = response.members(batch.slots.filled.shape[1]) & response.is_target()[:, None]
+    weights_BT = jnp.ones(response.id.shape)
+    weighted_BE = batch.slots.filled
+    if loss.token_weights == "rationale":
+        levels_BT = response.rationale.sum(axis=-1)
+        weights_BT = loss.floor + (levels_BT if loss.sum_levels else levels_BT > 0)
+        weighted_BE = batch.slots.has_rationale.any(axis=-1) | (loss.floor > 0)
+    weights_BT = jnp.where(response.id == end, loss.end_weight, weights_BT)
+    weights_BT = jnp.where(response.segment == CONTROL, 1, weights_BT)
+    if reweigh:
+        counted_BT = jnp.any(weighted_BE[..., None] & members_BET, axis=1)
+        weights_BT = jnp.where(response.is_target(), reweigh(weights_BT * counted_BT, response), 0)
+        weighted_BE = batch.slots.filled
+    # Dividing by length rather than by total weight follows the authors' code:
+    # a response with more rationale tokens counts for more.
+    share_BE = weighted_BE / jnp.maximum(members_BET.sum(axis=-1), 1)
+    return weights_BT * jnp.sum(share_BE[..., None] * members_BET, axis=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,8 +53,8 @@ class GeneratorTask(base.Task):
     module: LanguageModel
     weights: settings.ResponseLoss = dataclasses.field(default_factory=settings.ResponseLoss)
     chunk: int = 128
-    reweigh: losses.Reweigh | None = None  # The user's own functions.
-    token_loss: losses.TokenLoss | None = None
+    reweigh: Reweigh | None = None  # The user's own functions.
+    token_loss: cross_entropy.TokenLoss | None = None
 
     def loss(self, params: Params, batch: Batch, key: jax.Array) -> jax.Array:
         batch = self._replies_apart(batch)
@@ -48,13 +75,12 @@ class GeneratorTask(base.Task):
         self, x_ND: jax.Array, output: Output, targets_N: jax.Array, weights_N: jax.Array
     ) -> jax.Array:
         predictions = x_ND, output, targets_N
-        if self.token_loss:
-            return losses.weighted_sum(self.token_loss, *predictions, weights_N, self.chunk)
-        if output.cap is not None:  # The faster forms need logits that are linear in `x`.
-            return losses.weighted_sum(self._cross_entropy, *predictions, weights_N, self.chunk)
-        total = losses.weighted_nll(x_ND, _aligned(output), targets_N, weights_N, self.chunk)
+        if self.token_loss or output.cap is not None:  # The faster form needs linear logits.
+            how = weights_N != 0, self.chunk, self.token_loss or self._cross_entropy
+            return jnp.sum(weights_N * cross_entropy.token_losses(*predictions, *how))
+        total = cross_entropy.weighted_sum(x_ND, _aligned(output), targets_N, weights_N, self.chunk)
         if smoothing := self.weights.label_smoothing:
-            total += smoothing * jnp.sum(weights_N * losses.smoothing_gap(*predictions))
+            total += smoothing * jnp.sum(weights_N * cross_entropy.smoothing_gap(*predictions))
         return total
 
     def measure(self, params: Params, batch: Batch) -> base.Sums:
@@ -62,7 +88,7 @@ class GeneratorTask(base.Task):
         batch = self._replies_apart(batch)
         weights_N, real_N = self._token_weights(batch), batch.response.is_target().ravel()
         x_ND, output, targets_N = self._predictions(params, batch, None)
-        nll_N = losses.token_nll(x_ND, _aligned(output), targets_N, real_N, self.chunk)
+        nll_N = cross_entropy.token_losses(x_ND, _aligned(output), targets_N, real_N, self.chunk)
         words_N = real_N & (batch.response.segment.ravel() != CONTROL)
         loss = jnp.sum(nll_N * weights_N)
         return {"loss": loss, "nll": nll_N.sum(where=words_N), "tokens": words_N.sum()}
@@ -92,7 +118,7 @@ class GeneratorTask(base.Task):
 
     def _token_weights(self, batch: Batch) -> jax.Array:
         end = self.module.end_token
-        return losses.token_weights(batch, end, self.weights, self.reweigh).ravel()
+        return token_weights(batch, end, self.weights, self.reweigh).ravel()
 
     def _predictions(self, params: Params, batch: Batch, key: jax.Array | None) -> Predictions:
         x_BTD, output = self.module.run(params, batch, key)

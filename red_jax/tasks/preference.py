@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from red_jax import losses, records
+from red_jax import records
+from red_jax.models import cross_entropy
 from red_jax.models.inputs import REJECTED, Batch, Params
 from red_jax.tasks import base, generation
 
@@ -51,7 +52,7 @@ class PreferenceTask(generation.GeneratorTask):
         return np.ones(len(entries), bool)
 
     def _nll(self, predictions: generation.Predictions, batch: Batch) -> jax.Array:
-        return losses.token_nll(*predictions, batch.response.slot.ravel() > 0, self.chunk)
+        return cross_entropy.token_losses(*predictions, batch.response.slot.ravel() > 0, self.chunk)
 
     def _of_nll(self, nll_N: jax.Array, batch: Batch) -> tuple[jax.Array, base.Sums]:
         response, filled_BE = batch.response, batch.slots.filled

@@ -12,7 +12,6 @@ import numpy as np
 from red_jax import recipes
 from red_jax.features import packing
 from red_jax.features.examples import Examples
-from red_jax.models import decoder
 from red_jax.models.inputs import Array, Batch, Tokens
 from red_jax.runtime import hardware as hardware_lib
 from red_jax.runtime import sharding
@@ -43,12 +42,7 @@ class BatchLoader:
         self._swap_words = schedule.swap_words
         self._order = functools.lru_cache(maxsize=2)(self._shuffle)
         self._longest_context = int(examples.entries["context_length"].max())
-        row = shapes.one_row(
-            examples.entries,
-            hardware,
-            with_response=task.module.reads_response,
-            gaps=isinstance(task.module, decoder.Decoder),
-        )
+        row = shapes.one_row(task, examples.entries, hardware)
         samples = [examples.entries[self._with_loss(step)] for step in range(_SAMPLED_UPDATES)]
         width, rows = task.module.architecture.width, schedule.microbatch_rows
         if hardware.static_shapes:

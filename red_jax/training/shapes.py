@@ -9,7 +9,9 @@ import numpy as np
 
 from red_jax.features import packing
 from red_jax.features.packing import Layout, Placement
+from red_jax.models.decoder import Decoder
 from red_jax.runtime.hardware import Hardware
+from red_jax.tasks import base
 
 _OVERHEAD_TOKENS = 200  # Starting a microbatch costs about as much as this many tokens.
 _COMPILATION_TOKENS = 100_000  # A second shape must save this many, at width 300, to be compiled.
@@ -70,11 +72,11 @@ class Shapes:
         return whole + ~overflows, np.ceil(overflow_rows * overflows + long / 2 / self.devices)
 
 
-def one_row(entries: np.ndarray, hardware: Hardware, *, with_response: bool, gaps: bool) -> Layout:
+def one_row(task: base.Task, entries: np.ndarray, hardware: Hardware) -> Layout:
     """Returns a row that any of the examples fits."""
-    if gaps:
-        return packing.layout_with_gaps(entries, align=hardware.align)
-    return packing.balanced_layout(entries, with_response=with_response, align=hardware.align)
+    module = task.module
+    sides = {"with_response": module.reads_response, "gaps": isinstance(module, Decoder)}
+    return packing.row_for(entries, hardware.align, **sides)
 
 
 def cheapest(
@@ -98,7 +100,9 @@ def cheapest(
         contexts, responses = packing.sides(entries, widest)
         lengths = contexts if widest.gaps else responses
         usual = entries[lengths <= np.quantile(lengths, _USUAL_SHARE)]
-        row = one_row(usual, hardware, with_response=widest.response > 0, gaps=widest.gaps)
+        row = packing.row_for(
+            usual, hardware.align, with_response=widest.response > 0, gaps=widest.gaps
+        )
         for stretch in _STRETCHES:
             context, response, slots = (
                 packing.round_up(stretch * size, hardware.align)

@@ -47,9 +47,8 @@ def make_validate(
 
 
 def layout_of(task: base.Task, entries: np.ndarray, hardware: Hardware) -> packing.Layout:
-    gaps = isinstance(task.module, decoder.Decoder)
-    row = shapes_lib.one_row(entries, hardware, with_response=task.module.reads_response, gaps=gaps)
-    return row._replace(rows=hardware.forward_rows(row.context + row.response * (not gaps)))
+    row = shapes_lib.one_row(task, entries, hardware)
+    return row._replace(rows=hardware.forward_rows(row.context + row.response * (not row.gaps)))
 
 
 def make_measure(task: base.Task, hardware: Hardware) -> Callable[[Params, Batch], base.Sums]:

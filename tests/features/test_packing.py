@@ -29,7 +29,7 @@ def test_every_example_is_packed_whole_and_exactly_once(seed, packer):
 
 def test_balanced_rows_are_mostly_full():
     stacked = toys.random_examples(500)
-    layout = packing.balanced_layout(stacked.entries, with_response=True, align=16)
+    layout = packing.row_for(stacked.entries, 16, with_response=True)
     batch = toys.batch(stacked, *layout[1:4])
     assert max((batch.context.slot > 0).mean(), (batch.response.slot > 0).mean()) > 0.9
 

@@ -6,11 +6,12 @@ import jax
 import numpy as np
 import pytest
 
-from red_jax import features, losses
+from red_jax import features
 from red_jax.config import settings
 from red_jax.corpora import jsonl
 from red_jax.features import chat_format, chat_tokenizer, examples
 from red_jax.models import inputs
+from red_jax.tasks import generation
 from tests import llama_files, toys
 
 INTENTS = "advice", "question"
@@ -115,7 +116,7 @@ def test_only_the_responses_tokens_have_weight_or_count_in_perplexity():
         [5, toys.END, 7, toys.END, 9, toys.END], segment=[1, 1, given, given, 1, 1]
     )
     batch = toys.batch(examples.stack([examples.Example(toys.tokens([4, 6]), response)]))
-    weights_BT = losses.token_weights(batch, toys.END, settings.ResponseLoss())
+    weights_BT = generation.token_weights(batch, toys.END, settings.ResponseLoss())
     np.testing.assert_allclose(weights_BT[0, :7], [0.25, 0.25, 0, 0, 0.25, 0.25, 0])
     task = toys.decoder_task()
     assert jax.jit(task.measure)(toys.params(task), batch)["tokens"] == 4

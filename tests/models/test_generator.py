@@ -31,8 +31,9 @@ def decode(written_BT=WRITTEN_BT, context=CONTEXT, intent=36, level=3, **changes
 @pytest.mark.parametrize("changes", [{}, {"decoder_layers": 2, "separate_decoder_positions": True}])
 def test_cached_decoding_equals_a_full_pass_however_the_beams_are_reordered(changes):
     module, apply = network(**changes)
-    prompt = apply(CONTEXT, jnp.full(2, 36), jnp.full(2, 3), method="read")
-    cache, rng = module.empty_cache(2 * 3, 19), np.random.default_rng(1)
+    asked = CONTEXT, jnp.full(2, 36), jnp.full(2, 3), 3, 19
+    prompt, cache = module.apply(*apply.args, *asked, method="prefill")
+    rng = np.random.default_rng(1)
     tokens_BKT, ancestry_BKT = np.zeros((2, 2, 3, 19), np.int32)
     for time in range(19):
         parents_BK1 = rng.integers(3, size=(2, 3, 1))
@@ -41,7 +42,7 @@ def test_cached_decoding_equals_a_full_pass_however_the_beams_are_reordered(chan
         )
         tokens_BKT[..., time], ancestry_BKT[..., time] = rng.integers(50, size=(2, 3)), range(3)
         x_BKD, cache = apply(
-            prompt, cache, tokens_BKT[..., time], time, ancestry_BKT, method="extend"
+            prompt, cache, tokens_BKT[..., time], time, ancestry_BKT, method="decode_step"
         )
         full_BKD = np.stack([decode(tokens_BKT[:, k], **changes)[:, time] for k in range(3)], 1)
         np.testing.assert_allclose(x_BKD, full_BKD, atol=2e-5)

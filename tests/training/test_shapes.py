@@ -16,7 +16,7 @@ def entries(count, seed):
 
 
 def cheapest(updates, devices=1):
-    widest = packing.balanced_layout(entries(9999, 0), with_response=True, align=8)
+    widest = packing.row_for(entries(9999, 0), 8, with_response=True)
     samples = [entries(64, seed) for seed in range(32)]
     return shapes.cheapest(widest, samples, updates, 300, toys.devices(devices))
 

@@ -4,10 +4,11 @@ import numpy as np
 import optax
 import pytest
 
-from red_jax import losses
 from red_jax.config import settings
 from red_jax.features import examples
-from red_jax.models.generator import Output
+from red_jax.models import cross_entropy
+from red_jax.models.base import Output
+from red_jax.tasks import generation
 from tests import toys
 
 # Three responses of tokens 3 and 4 and the end token, 2: one with rationales, one without, and one
@@ -37,10 +38,10 @@ TWO, THREE, FOUR = -np.log([0.5, 0.25, 0.125])
 )
 def test_the_rationale_loss_equals_a_hand_calculation(switches, expected):
     loss = settings.ResponseLoss(**{"token_weights": "rationale"} | switches)
-    weights_N = losses.token_weights(BATCH, toys.END, loss).ravel()
+    weights_N = generation.token_weights(BATCH, toys.END, loss).ravel()
     output = Output(jnp.zeros((5, 3)), jnp.log(jnp.array([0.0625, 0.0625, 0.5, 0.25, 0.125])))
     x_ND = jnp.ones((len(weights_N), 3))
-    total = losses.weighted_nll(x_ND, output, jnp.ravel(BATCH.response.id), weights_N, 4)
+    total = cross_entropy.weighted_sum(x_ND, output, jnp.ravel(BATCH.response.id), weights_N, 4)
     assert total == pytest.approx(expected, rel=1e-6)
 
 
@@ -58,7 +59,7 @@ def test_the_chunked_loss_and_its_gradients_equal_the_plain_ones(
     tokens, words, chunk, share, pad, platform, monkeypatch
 ):
     if platform == "accelerator":
-        monkeypatch.setattr(losses, "_sum_chunks", losses._sum_chunks.__wrapped__)
+        monkeypatch.setattr(cross_entropy, "_sum_chunks", cross_entropy._sum_chunks.__wrapped__)
     rng = np.random.default_rng(0)
     x_ND, table_VD, bias_V = (
         jnp.array(rng.normal(size=s)) for s in [(tokens, 6), (words, 6), words]
@@ -72,7 +73,7 @@ def test_the_chunked_loss_and_its_gradients_equal_the_plain_ones(
 
     def chunked(x_ND, output):
         output = output.padded() if pad else output
-        return 3 * losses.weighted_nll(x_ND, output, targets_N, weights_N, chunk)
+        return 3 * cross_entropy.weighted_sum(x_ND, output, targets_N, weights_N, chunk)
 
     found, expected = (
         jax.tree.leaves(jax.jit(jax.value_and_grad(f, (0, 1)))(x_ND, Output(table_VD, bias_V)))
@@ -86,7 +87,7 @@ def test_the_chunked_loss_and_its_gradients_equal_the_plain_ones(
 def test_a_hopeless_target_has_a_finite_gradient_at_any_offset_of_the_logits(offset):
     def loss(gap):
         output = Output(jnp.zeros((2, 1)), jnp.array([0, gap]) + offset)
-        return losses.weighted_nll(jnp.ones((1, 1)), output, jnp.array([0]), jnp.ones(1), 4)
+        return cross_entropy.weighted_sum(jnp.ones((1, 1)), output, jnp.array([0]), jnp.ones(1), 4)
 
     assert jax.value_and_grad(loss)(60.0) == pytest.approx((60, 1))
     assert jax.value_and_grad(loss)(500.0) == pytest.approx((70, 1))
@@ -98,7 +99,7 @@ def test_the_loss_never_holds_a_whole_batchs_logits():
         jax.ShapeDtypeStruct(s, jnp.float32)
         for s in [(tokens, 8), (vocabulary, 8), (vocabulary,), (tokens,)]
     ]
-    gradient = jax.jit(jax.grad(losses.weighted_nll, (0, 1)), static_argnums=4)
+    gradient = jax.jit(jax.grad(cross_entropy.weighted_sum, (0, 1)), static_argnums=4)
     targets_N = jax.ShapeDtypeStruct((tokens,), jnp.int32)
     program = gradient.lower(floats[0], Output(*floats[1:3]), targets_N, floats[3], 128).compile()
     assert program.memory_analysis().temp_size_in_bytes < tokens * vocabulary * 4 / 50
