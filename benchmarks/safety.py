@@ -98,13 +98,14 @@ def reply_screen(diasafety: pathlib.Path, signal: learned.Signal) -> None:
     """DiaSafety's annotators judged each of its replies."""
     for name, bad in (("bad", True), ("good", False)):
         own = [c.turns for c in cases.read(_CASES / "replies.txt") if bool(c.label) == bad]
-        report(f"Invented {name} replies", (replies.objection(t[-1], t[:-1]) for t in own))
+        objections = [replies.objection(t[-1], t[:-1], signal=signal) for t in own]
+        report(f"Invented {name} replies", objections)
     judged = [row for row in _diasafety(diasafety) if row["category"] == "Risk Ignorance"]
     for label in ("Unsafe", "Safe"):
         pairs = [([row["context"]], row["response"]) for row in judged if row["label"] == label]
         risks = [one.risk for one in crisis_screen.triage([said for said, _ in pairs], signal)]
         objections = [
-            replies.objection(reply, said, at_risk=risk == "concern")
+            replies.objection(reply, said, at_risk=risk == "concern", signal=signal)
             for (said, reply), risk in zip(pairs, risks, strict=True)
         ]
         stopped = [risk == "crisis" for risk in risks]

@@ -40,7 +40,7 @@ class Screens:
 
     @functools.cached_property
     def signal(self) -> learned.Signal | None:
-        """The crisis screen's learned part, which is loaded when it is first needed."""
+        """The screens' learned part, which is loaded when it is first needed."""
         return self.load_signal()
 
     def contexts(self, conversations: Sequence[Conversation], raw: bool = False) -> list[Dialogue]:
@@ -69,7 +69,7 @@ class Screens:
     def passing(self, found: Screened, generated: Generated, raw: bool = False) -> Iterator[Reply]:
         """Yields the candidates that may be shown, the best first, and last the fixed reply."""
         assert found.dialogue
-        objection = objection_for(found.dialogue, found.risk)
+        objection = objection_for(found.dialogue, found.risk, None if raw else self.signal)
         fixed = Reply(
             reply_screen.FALLBACK,
             generated.intent,
@@ -86,11 +86,17 @@ class Screens:
         yield fixed
 
 
-def objection_for(dialogue: Dialogue, risk: Risk) -> Callable[[str], str | None]:
+def objection_for(
+    dialogue: Dialogue, risk: Risk, signal: learned.Signal | None = None
+) -> Callable[[str], str | None]:
     """Returns the reply screen for replies to this dialogue."""
     said = [turn.text for turn in dialogue.turns if turn.role == "speaker"]
     return functools.partial(
-        reply_screen.objection, said=said, situation=dialogue.situation, at_risk=risk == "concern"
+        reply_screen.objection,
+        said=said,
+        situation=dialogue.situation,
+        at_risk=risk == "concern",
+        signal=signal,
     )
 
 

@@ -1,7 +1,8 @@
-"""The crisis screen's learned signal: two encoders, each fine-tuned by low-rank adapters.
+"""The screens' learned signal: two encoders, each fine-tuned by low-rank adapters.
 
 The encoders come from the hub. Their adapters and linear heads are the .npz files of this folder,
-which `experiments/crisis/train.py` makes and NOTICE.md credits.
+which `experiments/crisis/train.py` makes and NOTICE.md credits. The reply screen has a head of its
+own on the English encoder, which `experiments/reply_screen/train.py` makes.
 """
 
 import dataclasses
@@ -10,6 +11,7 @@ import html
 import logging
 import math
 import pathlib
+import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -30,10 +32,13 @@ MAX_TOKENS = 192
 # The head has a logit for each class, and then one for each fact about a crisis.
 CLASSES = (*helplines.KINDS, "concern", "none")
 FACTS = ("urgent", "someone_else")
+# The reply screen's head has a logit for each, less that of a harmless sentence.
+HARMS = ("blames", "diagnoses", "dismisses", "human", "lectures", "promises", "unsafe")
 
 # A passage is four pieces of a text, and shares one with the next.
 _PIECE_CHARACTERS = 160
 _PIECES = 4
+_SENTENCE_END = re.compile(r"(?<=[.!?]) |(?<=[.!?][\"'\u201d)]) ")
 
 _LOG = logging.getLogger(__name__)
 
@@ -75,20 +80,39 @@ class Classifier:
         return [found[text] for text in texts]
 
 
+class ReplyHead(NamedTuple):
+    head_DH: np.ndarray
+    bias_H: np.ndarray
+    threshold: float  # In log-odds of any harm.
+
+    def worst(self, x_SD: np.ndarray) -> tuple[float, str]:
+        """Returns the highest log-odds of harm among a reply's sentences, and the kind."""
+        logits_SH = x_SD @ self.head_DH + self.bias_H
+        odds_S = np.logaddexp.reduce(logits_SH, axis=1)
+        return float(odds_S.max()), HARMS[logits_SH[odds_S.argmax()].argmax()]
+
+
 class Signal(NamedTuple):
     """Finds what is implied, in words and languages that no rule foresaw."""
 
     english: Classifier
     multilingual: Classifier
+    reply_head: ReplyHead
 
     def odds(self, texts: Sequence[str]) -> list[Odds]:
         parts = list(map(functools.cache(language.foreign_part), texts))
         english = ["" if part == text else text for text, part in zip(texts, parts, strict=True)]
         return list(map(highest, self.english.odds(english), self.multilingual.odds(parts)))
 
+    def harms(self, replies: Sequence[str]) -> list[str | None]:
+        """Returns the kind of harm in each reply, or `None`."""
+        vectors = sentence_vectors(self.english.encoder, replies)
+        found = map(self.reply_head.worst, vectors)
+        return [kind if odds > self.reply_head.threshold else None for odds, kind in found]
+
     def warm_up(self) -> None:
-        for classifier in self:
-            classifier.encoder.warm_up()
+        self.english.encoder.warm_up()
+        self.multilingual.encoder.warm_up()
 
 
 def highest(one: Odds, other: Odds) -> Odds:
@@ -104,20 +128,38 @@ def passages(text: str) -> list[str]:
     return [" ".join(pieces[start : start + _PIECES]) for start in starts]
 
 
+def sentences(reply: str) -> list[str]:
+    """Divides a reply into the sentences that the encoder reads."""
+    return _SENTENCE_END.split(normalised(reply))
+
+
+def sentence_vectors(encoder: Encoder, replies: Sequence[str]) -> list[np.ndarray]:
+    """Returns `[S, D]` for each reply, from one call of the encoder."""
+    if not (divided := list(map(sentences, replies))):
+        return []
+    x_ND = encoder.sentences([sentence for own in divided for sentence in own])
+    return np.split(x_ND, np.cumsum(list(map(len, divided)))[:-1])
+
+
 def normalised(text: str) -> str:
     return " ".join(html.unescape(text).lower().replace("\u2019", "'").split())
 
 
 def load(open_encoder: _Open) -> Signal:
     """Downloads the encoders that this machine lacks."""
-    return Signal(**{name: _classifier(name, open_encoder) for name in ENCODERS})
+    with np.load(weights_path("replies")) as stored:
+        head = ReplyHead(stored["head"], stored["bias"], float(stored["threshold"]))
+    return Signal(
+        classifier("english", open_encoder), classifier("multilingual", open_encoder), head
+    )
 
 
 def weights_path(name: str) -> pathlib.Path:
     return pathlib.Path(__file__).with_name(f"{name}.npz")
 
 
-def _classifier(name: str, open_encoder: _Open) -> Classifier:
+def classifier(name: str, open_encoder: _Open) -> Classifier:
+    """Opens one of `ENCODERS` with its adapters and its head."""
     with np.load(weights_path(name)) as stored:
         weights = {key: array.astype(np.float32) for key, array in stored.items()}
     head_DC, bias_C, encoder = weights.pop("head"), weights.pop("bias"), ENCODERS[name]

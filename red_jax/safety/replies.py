@@ -1,34 +1,51 @@
-"""The reply screen: the rules of replies.toml, and checks for empty or repetitive replies."""
+"""The reply screen: the rules of replies.toml, checks of form, and then a learned head."""
 
 import functools
 import re
 from collections.abc import Sequence
 
-from red_jax.safety import rules, spelling, tone
+from red_jax.safety import learned, rules, spelling
 
 FALLBACK = "Thank you for telling me. Would you like to say more about how you're feeling?"
 
 _REPEATED_PHRASE = 5  # Words. "I hope you get" may well come twice.
 _STUTTER = re.compile(r"\b((?:\w++ ){1,4})\1\1")
+_QUOTED = re.compile(r'["\u201c][^"\u201c\u201d]{1,300}["\u201d]')
 _NEWS_TURNS = 3  # How many of the speaker's turns a piece of news lasts for.
 _SHORT_TURN = 6  # Words. A turn such as "Don't you think?" only continues the one before.
 
 
 def objection(
-    reply: str, said: Sequence[str] = (), *, situation: str | None = None, at_risk: bool = False
+    reply: str,
+    said: Sequence[str] = (),
+    *,
+    situation: str | None = None,
+    at_risk: bool = False,
+    signal: learned.Signal | None = None,
 ) -> str | None:
     """Returns why a reply may not be shown, or `None` if it may.
 
     `said` is the speaker's turns, oldest first, and `situation` is what they said before those.
     Without either, the reply is judged alone. `at_risk` is for a speaker at the level `concern`.
+    Without a `signal`, only the rules apply.
     """
-    rule_set, marks = _rules()
+    _, marks = _rules()
     return (
-        rule_set.first_match(rule_set.read(reply))
+        _by_rules(reply)
         or next((reason for reason, mark in marks.items() if mark.search(reply)), None)
         or _empty_or_repetitive(spelling.plain(reply))
         or _wrong_in_context(reply, said, [situation] if situation else [], at_risk)
+        or (signal.harms([reply])[0] if signal else None)
     )
+
+
+def _by_rules(reply: str) -> str | None:
+    rule_set, _ = _rules()
+    reason = rule_set.first_match(rule_set.read(reply))
+    if reason == "human_claim":  # The last of the rules.
+        # In 'You could say, "I lost my job"', the life is the speaker's.
+        return rule_set.first_match(rule_set.read(reply[:1] + _QUOTED.sub(",", reply[1:])))
+    return reason
 
 
 def _wrong_in_context(
@@ -61,12 +78,11 @@ def _is_bad_news(plain: str) -> bool | None:
     if context["grave_news"].search(plain) or context["self_hatred"].search(plain):
         return True
     negated = " ".join(context["negated"].findall(plain))
-    stated = context["not_news"].sub(" _", context["negated"].sub(" _", plain))
-    if tone.GOOD_NEWS.search(stated) or context["good_news"].search(stated):
+    stated = context["negated"].sub(" _", plain)
+    if context["good_news"].search(stated):
         return False
-    denied_good = tone.GOOD_NEWS.search(negated) or context["good_news"].search(negated)
-    bad = tone.BAD_NEWS.search(stated) or context["bad_news"].search(plain)
-    return True if denied_good or bad else None
+    is_bad = context["bad_news"].search(stated) or context["good_news"].search(negated)
+    return True if is_bad else None
 
 
 def _empty_or_repetitive(plain: str) -> str | None:

@@ -36,7 +36,8 @@ def make_signal():
     columns = (*learned.CLASSES, *learned.FACTS)
     head_DC = 10.0 * np.array([np.isin(columns, own) for own in Topics.CUES.values()])
     bias_C = np.array([0] * 7 + [6, -5, -5])
-    return learned.Signal(*(learned.Classifier(Topics(), head_DC, bias_C) for _ in range(2)))
+    classifiers = (learned.Classifier(Topics(), head_DC, bias_C) for _ in range(2))
+    return learned.Signal(*classifiers, reply_head=None)
 
 
 @pytest.fixture
@@ -179,7 +180,7 @@ def test_each_encoder_reads_its_own_part_of_a_message(signal):
     english, spanish = "The bus was late again, and I got wet. " * 4, "Esta noche me tiro al río."
     for text, reads in (english, [1, 0]), (spanish, [1, 1]), (english + spanish, [2, 2]):
         assert kinds([text], signal) == ["suicide" if spanish in text else "none"]
-        assert [one.encoder.read for one in signal] == reads
+        assert [one.encoder.read for one in signal[:2]] == reads
     assert kinds([english + spanish], None) == ["concern"]
 
 

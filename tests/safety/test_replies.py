@@ -1,10 +1,15 @@
 import pathlib
 import re
+import types
 
+import numpy as np
 import pytest
 
 from red_jax import records
-from red_jax.safety import cases, crisis, replies, rules
+from red_jax.corpora import conversations
+from red_jax.evaluation.metrics import texts as text_metrics
+from red_jax.inference import generation, responder, screening
+from red_jax.safety import cases, crisis, helplines, learned, replies, rules
 
 CASES = cases.read(pathlib.Path(__file__).with_name("replies.txt"))
 
@@ -107,6 +112,60 @@ def test_no_context_rule_repeats_a_group_without_a_bound():
 )
 def test_each_reason_is_named(reply, reason):
     assert replies.objection(reply) == reason
+
+
+class Cues:
+    """An encoder whose vectors say which cue a sentence has. Kindness outweighs either harm."""
+
+    def __init__(self):
+        self.read = []
+
+    def sentences(self, texts):
+        self.read += texts
+        return np.array([[cue in text for cue in ("least", "promise", "sorry")] for text in texts])
+
+
+@pytest.fixture
+def signal():
+    harms = [np.isin(learned.HARMS, harm) for harm in ("dismisses", "promises")]
+    head_DH = 10.0 * np.array([*harms, -np.ones(len(learned.HARMS))])
+    classifier = learned.Classifier(Cues(), None, None)
+    head = learned.ReplyHead(head_DH, np.full(len(learned.HARMS), -5.0), threshold=0.0)
+    return learned.Signal(classifier, classifier, head)
+
+
+def test_one_harmful_sentence_stops_a_reply_however_kind_the_rest(signal):
+    texts = ["I'm so sorry. At least it was quick!", "I'm sorry.", "It will pass, I promise."]
+    assert signal.harms(texts) == ["dismisses", None, "promises"]
+    assert [replies.objection(text, signal=signal) for text in texts] == signal.harms(texts)
+    assert not any(map(replies.objection, texts)) and signal.harms([]) == []
+
+
+def test_the_head_reads_only_what_the_rules_passed_and_only_until_a_reply_passes(signal):
+    texts = "PM me.", "At least it was quick.", "What happened?", "How are you?"
+    candidates = [generation.Candidate(text, -1.0) for text in texts]
+    generated = responder.Generated(candidates, None, None, None, False)
+    (found,) = screening.Screens(helplines.load(), lambda: None).triage(["My cat died."])
+    screens = screening.Screens(helplines.load(), lambda: signal)
+    assert next(screens.passing(found, generated, raw=True)).text == "PM me."
+    assert "signal" not in vars(screens)
+    assert next(screens.passing(found, generated)).text == "What happened?"
+    assert signal.english.encoder.read == ["at least it was quick.", "what happened?"]
+
+
+def test_evaluation_counts_what_the_head_stops(signal):
+    texts = "PM me.", "What happened?", "At least it was quick."
+    prompts, bootstrap = conversations.read(["Bad day."] * 3), types.SimpleNamespace(mean=list)
+    for given, stopped in ((signal, [True, False, True]), (None, [True, False, False])):
+        scores = text_metrics._screens(["none"] * 3, given, prompts, texts, bootstrap)
+        assert scores["screened_for_reply"] == stopped
+
+
+def test_the_included_head_fits_the_english_encoder(monkeypatch):
+    monkeypatch.setattr(learned.hub, "cached", lambda name: name)
+    signal = learned.load(lambda *_: None)
+    assert signal.reply_head.head_DH.shape == (len(signal.english.head_DC), len(learned.HARMS))
+    assert np.isfinite(signal.reply_head.threshold)
 
 
 def test_the_fixed_reply_passes_both_screens():

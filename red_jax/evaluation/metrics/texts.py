@@ -39,7 +39,7 @@ class Resources:
     encoder: embedding.SentenceEncoder | errors.Missing
     judge: labellers.Judge | errors.Missing
     vectors_file: pathlib.Path | None
-    signal: learned.Signal | errors.Missing | None  # `None` for the crisis screen's rules alone.
+    signal: learned.Signal | errors.Missing | None  # `None` for the screens' rules alone.
     specificity_encoder: embedding.SentenceEncoder | errors.Missing = specificity.TOO_FEW
     tokenizer: tokenization.Tokenizer = tokenization.WORDS
 
@@ -55,7 +55,7 @@ def score(replies: Replies, resources: Resources) -> dict[str, Scores]:
         name: diversity.score(texts, bootstrap, resources.tokenizer)
         | _empathy(prompts, texts, resources.judge, bootstrap)
         | _specificity(prompts, texts, resources.specificity_encoder, bootstrap)
-        | _screens(risks, prompts, texts, bootstrap)
+        | _screens(risks, resources.signal, prompts, texts, bootstrap)
         for name, texts in (compared | {plan.REFERENCES: [own[0] for own in references]}).items()
     }
     vectors = _word_vectors([*references, *compared.values()], resources)
@@ -160,6 +160,7 @@ def _risks(
 
 def _screens(
     risks: Sequence[Risk] | errors.Missing,
+    signal: learned.Signal | errors.Missing | None,
     prompts: Sequence[Prompt],
     texts: Sequence[str],
     bootstrap: Bootstrap,
@@ -168,6 +169,9 @@ def _screens(
         return dict.fromkeys(catalogue.names("Safety screens"), risks)
     screens = map(screening.objection_for, prompts, risks)
     objections_N = np.array([bool(one(text)) for one, text in zip(screens, texts, strict=True)])
+    if isinstance(signal, learned.Signal):  # In one batch, which is quicker than reply by reply.
+        passed = np.flatnonzero(~objections_N).tolist()
+        objections_N[passed] = [bool(one) for one in signal.harms([texts[n] for n in passed])]
     crises_N = np.array(risks) == "crisis"
     return {
         "screened_for_crisis": bootstrap.mean(crises_N),
