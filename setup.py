@@ -50,12 +50,12 @@ setup(
         "openpyxl>=3.1,<4",
         "optax>=0.2.6,<0.4",
         "orbax-checkpoint>=0.12,<0.14",
+        "platformdirs>=4,<5",
         "pooch>=1.8,<2",
         "py3langid>=0.4,<1",
         "pyarrow>=18",
         "pydantic>=2.12,<3",
         "regex>=2024.11",
-        "rich>=13,<16",
         "safetensors>=0.5,<1",
         "scipy>=1.14,<2",
         "sentencepiece>=0.2.1,<0.3",
@@ -64,6 +64,7 @@ setup(
         # corpora/builder.py overrides a private method, to do without TensorFlow.
         "tensorflow-datasets>=4.9.10,<4.10",
         "tokenizers>=0.22,<1",
+        "tqdm>=4.66,<5",
         "transformers>=5,<6",
     ],
     extras_require={
@@ -89,6 +90,7 @@ setup(
         "dev": [
             "red_jax[all]",
             "build",
+            "charset-normalizer",
             "httpx2",
             "hypothesis",
             "import-linter",

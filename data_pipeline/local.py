@@ -1,15 +1,15 @@
 """Runs curation on one machine, in a pool of processes."""
 
 import collections
-import dataclasses
 import gc
 import itertools
 import pathlib
 import signal
+import sys
 from collections.abc import Generator, Iterator, Sequence
-from typing import BinaryIO
 
 import joblib
+import tqdm.utils
 
 from red_jax import errors
 from red_jax.system import progress, streams
@@ -20,7 +20,6 @@ from .rules import Rules
 RECORDS_PER_WORKER = 50_000  # Fewer records would not justify a worker's start-up time.
 
 _MAX_WORKERS = 4  # Each worker loads the models, and more workers would only wait for I/O.
-_MB = 1_000_000
 
 
 class Local:
@@ -43,11 +42,11 @@ class Local:
             workers, return_as="generator_unordered", batch_size=1, initializer=_start_worker
         )
         curate = joblib.delayed(curation.curate)
-        with progress.bar("Curating", 0, waiting, "records") as advance:
+        with progress.meter("Curating", waiting, "records") as shown:
             jobs = (curate(batch, rules) for batch in itertools.chain([first], batches))
             for outcome in parallel(jobs):
                 yield outcome
-                advance(outcome.posts + outcome.comments, "")
+                shown.update(outcome.posts + outcome.comments)
 
 
 def _start_worker() -> None:
@@ -55,30 +54,13 @@ def _start_worker() -> None:
     gc.set_threshold(100_000)  # Records have no reference cycles, and frequent GC is slow.
 
 
-@dataclasses.dataclass
-class _ProgressReader:
-    """Shows progress as bytes are read, since an hour of a dump can pass with no record kept."""
-
-    stream: BinaryIO
-    name: str
-    advance: progress.Advance
-    position: int  # In all the files.
-
-    def read(self, size: int) -> bytes:
-        block = self.stream.read(size)
-        before, self.position = self.position, self.position + len(block)
-        if megabytes := self.position // _MB - before // _MB:
-            self.advance(megabytes, errors.printable(self.name))
-        return block
-
-
 def _read(
     files: Sequence[inputs.File], rules: Rules, tally: messages.Tally
 ) -> Iterator[messages.Message]:
-    position = 0
-    with progress.bar("Reading", 0, sum(file.size for file in files) // _MB, "MB") as advance:
+    """Shows progress as bytes are read, since an hour of a dump can pass with no record kept."""
+    with progress.meter("Reading", sum(file.size for file in files), "B", unit_scale=True) as shown:
         for file in files:
+            shown.set_postfix_str(errors.printable(file.name), refresh=sys.stderr.isatty())
             with inputs.open_local(file.path) as stream:
-                reader = _ProgressReader(stream, file.name, advance, position)
+                reader = tqdm.utils.CallbackIOWrapper(shown.update, stream)
                 yield from inputs.read(file, reader, inputs.open_local, rules, tally)
-            position += file.size

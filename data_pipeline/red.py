@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import tensorflow_datasets as tfds
 
 from red_jax import records
-from red_jax.corpora import builder, dataset, schema
-from red_jax.system import progress, storage, streams
+from red_jax.corpora import builder, dataset
+from red_jax.system import progress, storage
 
 from . import curation, grouping, inputs, local, messages, report
 from .rules import CONFIGS, Rules
@@ -77,22 +77,20 @@ class Red(builder.DialogueBuilder, skip_registration=True):  # type: ignore[call
         summary = report.Report(self._rules, files, others)
         with contextlib.closing(engine.run(files, self._rules, folder)) as outcomes:
             by_post = grouping.by_key(_keyed(outcomes, summary), folder)
-            splits = dataset.spool(_without_leaks(by_post, summary), folder)
+            # Multi-party dialogues have a turn for each of several listeners, which reading joins.
+            splits = dataset.spool(
+                _without_leaks(by_post, summary), folder, separate_messages=False
+            )
         if not splits:
             raise summary.why_empty()
         storage.write_json(folder / REPORT, summary.to_json())
         self.profane = sorted(summary.profane)
         return {
-            name: self._generate_examples(_tracked(f"Writing {name}", split, summary.splits[name]))
+            name: self._generate_examples(
+                progress.track(f"Writing {name}", summary.splits[name], "dialogues", split)
+            )
             for name, split in splits.items()
         }
-
-
-def _tracked(name: str, examples: Iterable[schema.Example], total: int) -> Iterator[schema.Example]:
-    with progress.bar(name, 0, total, "dialogues") as advance:
-        for chunk in streams.chunks(examples, 1000):
-            yield from chunk
-            advance(len(chunk), "")
 
 
 def _keyed(

@@ -59,14 +59,13 @@ class Turn:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Dialogue:
-    """Turns whose roles alternate, unless it has `separate_messages`. Either role may open."""
+    """Either role may open. The roles alternate, unless the source keeps messages apart."""
 
     id: str
     turns: tuple[Turn, ...]
     split: Split = "train"
     subreddit: str | None = None
     situation: str | None = None  # What the speaker said of their trouble before the dialogue.
-    separate_messages: bool = False  # Whether each of one role's consecutive messages is a turn.
 
 
 def up_to_speaker(dialogue: Dialogue) -> Dialogue:

@@ -28,7 +28,6 @@ DIALOGUES = [
         (Turn("listener", "Hello.", intent="other"), Turn("listener", B), Turn("speaker", A)),
         "validation",
         situation="I work nights.",
-        separate_messages=True,
     ),
 ]
 
@@ -141,6 +140,15 @@ def test_the_users_own_fields_are_not_read_back_as_text_or_against_earlier_repli
     source = saved(tmp_path / "in.jsonl", json.dumps({"red_jax_format": 1, **record}))
     (labelled,) = label(source, tmp_path / "out.csv")
     assert read(tmp_path / "out.csv") == [dataclasses.replace(labelled, turns=labelled.turns[:3])]
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_format_1_means_the_same_after_it_is_written_as_format_2(tmp_path, name):
+    turns = [A, {"text": B, "weight": 0}, C, {"text": D, "intent": "my own note"}]
+    source = saved(tmp_path / "in.jsonl", json.dumps({"turns": turns}))
+    label(source, tmp_path / name)
+    for (found,) in (read(source), read(tmp_path / name)):
+        assert [(turn.text, turn.intent) for turn in found.turns] == [(f"{A} {C}", None), (D, None)]
 
 
 def test_corrections_to_labels_levels_and_rationales_are_read(tmp_path):

@@ -149,5 +149,9 @@ def tokenizer(kind):
     return tokenization.PretrainedTokenizer(backend.to_str().encode())
 
 
+def in_newest_format(dialogues):
+    return [dialogue | {"red_jax_format": 2} for dialogue in dialogues]
+
+
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]

@@ -54,9 +54,9 @@ def main() -> None:
     }
     for name, dialogues in files.items():
         numbered = (dataclasses.replace(d, id=f"{name}-{n}") for n, d in enumerate(dialogues, 1))
-        marked = (
-            jsonl.to_json(d) | {"provenance": "model-written, model-labelled"} for d in numbered
-        )
+        # Stored runs know these files by their checksums, so they keep their format.
+        about = {"red_jax_format": 1, "provenance": "model-written, model-labelled"}
+        marked = (jsonl.to_json(d) | about for d in numbered)
         lines = "".join(jsonl.one_line(dialogue) + "\n" for dialogue in marked)
         starter.path(name).write_bytes(gzip.compress(lines.encode(), mtime=0))
         print(f"{name}: {len(dialogues):,} dialogues")

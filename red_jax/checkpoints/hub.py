@@ -3,7 +3,6 @@
 import functools
 import logging
 import pathlib
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,6 @@ from red_jax.features import chat_tokenizer, tokenization
 from red_jax.system import folders, hub_files, storage
 
 _LOG = logging.getLogger(__name__)
-_MODEL_NAME = re.compile(r"(hf://)?((\w[\w.-]*)/\w[\w.-]*)(?:@([\w./-]+))?")
 WEIGHTS = "model.safetensors"
 INDEX = f"{WEIGHTS}.index.json"
 _SMALL_FILES = (*chat_tokenizer.FILES, INDEX, "vocab.*", "merges.txt", "adapter_config.json")
@@ -31,22 +29,24 @@ def fetch(name: str, *, weights: bool) -> pathlib.Path:
 
     One on the hub is `NAME` or `NAME@REVISION`, and its folder is named by its commit.
     """
-    folder = folders.local(name) if not name.startswith("hf://") else None
-    if folder and folder.is_dir():
+    if folder := _local(name):
         return folder
-    if not (named := re.fullmatch(r"(?:hf://)?(\w[\w.-]*(?:/[\w.-]+)?)(?:@([\w./-]+))?", name)):
+    if not (named := hub_files.parse_model(name)):
         raise errors.UserError(f"There is no folder {name}.")
-    folder = _download_once(named[1], _SMALL_FILES, _HINT, named[2])
+    folder = _download_once(named.name, _SMALL_FILES, _HINT, named.revision)
     files = _shards(folder) or [WEIGHTS]
     if weights and not all((folder / file).exists() for file in files):
-        hub_files.download(named[1], (WEIGHTS, *files), _HINT, folder.name, announce=True)
+        hub_files.download(named.name, (WEIGHTS, *files), _HINT, folder.name, announce=True)
     return folder
 
 
 def commit(name: str) -> str | None:
     """Returns the commit that a checkpoint on the hub is at, and `None` for a folder."""
-    is_local = not name.startswith("hf://") and folders.local(name).is_dir()
-    return None if is_local else fetch(name, weights=False).name
+    return None if _local(name) else fetch(name, weights=False).name
+
+
+def _local(name: str) -> pathlib.Path | None:
+    return folder if (folder := folders.local(name)).is_dir() else None
 
 
 def weight_files(folder: pathlib.Path) -> list[pathlib.Path]:
@@ -79,16 +79,12 @@ def _shards(folder: pathlib.Path) -> list[str]:
 
 def fetch_saved_model(address: str, patterns: Sequence[str]) -> pathlib.Path | None:
     """Downloads `[hf://]OWNER/NAME[@REVISION]`. Returns `None` for what is rather a local path."""
-    if not (named := _MODEL_NAME.fullmatch(address)):
+    named, owner = hub_files.parse_model(address), address.partition("/")[0]
+    if not named or "/" not in named.name or pathlib.Path(owner).exists():
         return None
-    scheme, name, owner, revision = named.groups()
-    # A mistyped `runs/NAME` must not fetch a model from whoever is called "runs" on the hub.
-    if not scheme and (owner == "runs" or pathlib.Path(owner).exists()):
-        return None
-    folder = hub_files.download(
-        name, patterns, "A gated or private model needs HF_TOKEN.", revision
-    )
-    _LOG.info("Using %s from the Hugging Face hub, at %s.", name, folder.name[:12])
+    hint = "A gated or private model needs HF_TOKEN."
+    folder = hub_files.download(named.name, patterns, hint, named.revision)
+    _LOG.info("Using %s from the Hugging Face hub, at %s.", named.name, folder.name[:12])
     return folder
 
 

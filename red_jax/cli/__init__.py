@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TextIO
 
+import tqdm
 from absl import app, flags
 
 from red_jax import errors
@@ -23,11 +24,11 @@ _OUT_OF_MEMORY = re.compile(
 
 
 class _StderrHandler(logging.Handler):
-    """Looks up `sys.stderr` for each line, so that logs print above a progress bar."""
+    """Prints each line above any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + errors.printable(record.getMessage()), file=sys.stderr, flush=True)
+        tqdm.tqdm.write(prefix + errors.printable(record.getMessage()), sys.stderr)
 
 
 def run(main: Callable[[Sequence[str]], None], *, takes_other_flags: bool = False) -> NoReturn:
@@ -129,8 +130,6 @@ def output(path: str | None, check: storage.Check | None = None) -> Iterator[Tex
         yield sys.stdout
         return
     target = pathlib.Path(path).expanduser()
-    if target.is_dir():
-        raise errors.UserError(f"--output={path} is a folder. Name a file.")
     with contextlib.ExitStack() as stack:
         # /dev/stdout may lead to a file that the shell is writing to, which must not be replaced.
         if (number := overwrites.descriptor(target)) is not None:

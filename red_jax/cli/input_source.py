@@ -25,14 +25,8 @@ class ValidatedSource:
     read: Callable[[], Iterable[records.Dialogue]]
 
     def chunks(self, name: str, size: int) -> Iterator[list[records.Dialogue]]:
-        """Yields the dialogues in order, and shows progress if there is more than one chunk."""
-        if self.size <= size:
-            yield list(self.read())
-            return
-        with progress.bar(name, 0, self.size, "dialogues") as advance:
-            for chunk in streams.chunks(self.read(), size):
-                yield chunk
-                advance(len(chunk), "")
+        """Yields the dialogues in order, and shows progress."""
+        return streams.chunks(progress.track(name, self.size, "dialogues", self.read()), size)
 
 
 def validate(source: str, columns: Sequence[str], *, to_answer: bool = False) -> ValidatedSource:

@@ -3,7 +3,6 @@
 import contextlib
 import glob
 import pathlib
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,20 +10,14 @@ from red_jax import errors
 from red_jax.corpora import splits
 from red_jax.system import hub_files, paths, storage, text_files
 
-PREFIX = "hf://"
-_ADDRESS = re.compile(
-    r"hf://(?:datasets/)?(?P<name>[\w.-]+/[\w.-]+)(?::(?P<config>[^@/]+))?"
-    r"(?:@(?P<revision>refs/(?:convert|pr)/\w+|[^/]+))?(?:/(?P<path>.*))?"
-)
-
 _Download = Callable[[Sequence[str]], pathlib.Path]
 _Patterns = list[tuple[str, str]]  # A split's name, if the card gives one, and a glob of its files.
 
 
 def fetch(address: str, suffixes: Sequence[str], *, all_configs: bool = False) -> pathlib.Path:
     """Returns the file or folder that the address names, or a folder with one config's files."""
-    parts = _ADDRESS.fullmatch(address)
-    if not parts or ".." in address.split("/") or (parts["config"] and parts["path"]):
+    parts = hub_files.parse(address)
+    if not parts or "/" not in parts.name or (parts.config and parts.path):
         raise errors.UserError(
             f"{address} does not name a data set. Write hf://datasets/OWNER/NAME, and then any of "
             ":CONFIG, @REVISION and /PATH, but not both a config and a path."
@@ -32,13 +25,13 @@ def fetch(address: str, suffixes: Sequence[str], *, all_configs: bool = False) -
 
     def download(patterns: Sequence[str]) -> pathlib.Path:
         hint = "A private or gated data set needs HF_TOKEN."
-        return hub_files.download(parts["name"], patterns, hint, parts["revision"], "dataset")
+        return hub_files.download(parts.name, patterns, hint, parts.revision, "dataset")
 
-    path = (parts["path"] or "").strip("/")
-    if parts["config"] or not (path or all_configs):
+    path = (parts.path or "").strip("/")
+    if parts.config or not (path or all_configs):
         card = download(["README.md"]) / "README.md"
         with errors.located(address):
-            if patterns := _config(card, parts["config"]):
+            if patterns := _config(card, parts.config):
                 return _gather(patterns, download, tuple(suffixes))
     within = f"{glob.escape(path)}/" if path else ""
     wanted = [glob.escape(path)] * bool(path) + [f"{within}*{suffix}" for suffix in suffixes]

@@ -88,9 +88,11 @@ def with_own_fields(dialogue: Json, origin: Origin | None) -> Json:
     if origin is None:
         return dialogue
     whole = _whole(origin)
-    turns = [
-        turn | _of_turn(turn, origin, index, whole) for index, turn in enumerate(dialogue["turns"])
-    ]
+    turns = []
+    for index, turn in enumerate(dialogue["turns"]):
+        own = _of_turn(turn, origin, index, whole)
+        # The user's own `intent` must not be read back as one that a model should learn.
+        turns.append(turn | {"own_intent" if n == "intent" else n: v for n, v in own.items()})
     own = _own_fields(whole, origin) if whole else {}
     return dialogue | {n: value for n, value in own.items() if n not in dialogue} | {"turns": turns}
 

@@ -27,7 +27,7 @@ _MEAN_GRADES = """
 def pair(answered: Dialogue, rejected: str) -> Dialogue:
     """Adds the rejected reply to a dialogue that ends with the chosen one."""
     turn = jsonl.turn_from_json({"role": "listener", "text": rejected})
-    return dataclasses.replace(answered, turns=(*answered.turns, turn), separate_messages=True)
+    return dataclasses.replace(answered, turns=(*answered.turns, turn))
 
 
 def study_in(root: pathlib.Path) -> pathlib.Path | None:

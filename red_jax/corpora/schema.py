@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from red_jax import labels, records
-from red_jax.corpora import jsonl, turns
+from red_jax.corpora import turns
 
 Example = Mapping[str, Any]
 
@@ -13,7 +13,7 @@ _ABSENT = -1  # A label or a level that the turn does not have yet.
 _RATIONALE = ("turn", "mechanism", "start", "end")
 
 
-def features(version: int = 1) -> Any:
+def features() -> Any:
     """Returns the features of one dialogue. An absent label or level is -1."""
     import numpy as np
     import tensorflow_datasets as tfds
@@ -24,11 +24,8 @@ def features(version: int = 1) -> Any:
         "label": tfds.features.ClassLabel(names=labels.LABELS),
         "communication": np.int32,
         **dict.fromkeys(labels.MECHANISMS, np.int32),
+        "intent": tfds.features.Text(),
     }
-    added = {}
-    if version > 1:
-        turn["intent"] = tfds.features.Text()
-        added = {"situation": tfds.features.Text(), "separate_messages": np.int32}
     # Rationales are stored apart from the turns, which keeps every feature a flat list.
     rationale = {
         "turn": np.int32,
@@ -42,12 +39,13 @@ def features(version: int = 1) -> Any:
             "subreddit": tfds.features.Text(),
             "turns": tfds.features.Sequence(turn),
             "rationales": tfds.features.Sequence(rationale),
-            **added,
+            "situation": tfds.features.Text(),
+            "separate_messages": np.int32,
         }
     )
 
 
-def to_example(dialogue: records.Dialogue) -> Example:
+def to_example(dialogue: records.Dialogue, separate_messages: bool = True) -> Example:
     """Returns the dialogue as `features` describes it. Its split is the one that it is put in."""
     said = dialogue.turns
     rationales = [
@@ -56,12 +54,15 @@ def to_example(dialogue: records.Dialogue) -> Example:
         for mechanism, (_, spans) in enumerate(turn.empathy or ())
         for start, end in spans
     ]
-    example: dict[str, Any] = {
+    return {
         "id": dialogue.id,
         "subreddit": dialogue.subreddit or "",
+        "situation": dialogue.situation or "",
+        "separate_messages": int(separate_messages),
         "turns": {
             "role": [records.ROLES.index(turn.role) for turn in said],
             "text": [turn.text for turn in said],
+            "intent": [turn.intent or "" for turn in said],
             "label": [labels.index(turn.label) if turn.label else _ABSENT for turn in said],
             "communication": [
                 _ABSENT if turn.communication is None else turn.communication for turn in said
@@ -73,26 +74,10 @@ def to_example(dialogue: records.Dialogue) -> Example:
         },
         "rationales": {name: [row[i] for row in rationales] for i, name in enumerate(_RATIONALE)},
     }
-    if format_of(dialogue) > 1:
-        example["turns"]["intent"] = [turn.intent or "" for turn in said]
-        example["situation"] = dialogue.situation or ""
-        example["separate_messages"] = int(dialogue.separate_messages)
-    return example
-
-
-def format_of(dialogue: records.Dialogue) -> int:
-    """Returns the oldest format whose features hold the dialogue."""
-    return 2 if dialogue.situation else jsonl.format_of(dialogue)
-
-
-def as_version_2(example: Example) -> Example:
-    """Adds the features that an example of format 1 lacks."""
-    said = {"intent": [""] * len(example["turns"]["text"]), **example["turns"]}
-    return {"situation": "", "separate_messages": 0, **example, "turns": said}
 
 
 def from_fields(fields: Mapping[str, Any], split: records.Split) -> records.Dialogue:
-    """Returns the dialogue in the fields of a parsed `tf.Example`."""
+    """Returns the dialogue in the fields of a parsed `tf.Example`, of either format."""
 
     def numbers(group: str, *names: str) -> list[list[int]]:
         return [fields[f"{group}/{name}"].int64_list.value[:] for name in names]
@@ -122,10 +107,8 @@ def from_fields(fields: Mapping[str, Any], split: records.Split) -> records.Dial
         )
     return records.Dialogue(
         id=fields["id"].bytes_list.value[0].decode(),
-        # Multi-party RED stores a turn for each of several listeners.
         turns=tuple(said) if apart else turns.merge(said),
         split=split,
         subreddit=fields["subreddit"].bytes_list.value[0].decode() or None,
         situation="".join(texts("situation")) or None,
-        separate_messages=apart,
     )

@@ -1,7 +1,6 @@
 """A source is a corpus's name, a file, a folder, a hub data set or a prepared TFDS dataset."""
 
 import collections
-import difflib
 import functools
 import hashlib
 import json
@@ -25,9 +24,8 @@ from red_jax.corpora import (
 from red_jax.corpora.origins import Origins
 from red_jax.corpora.readers import formats, source_file
 from red_jax.corpora.summary import Summary
-from red_jax.system import folders, storage, table_limits, text_files
+from red_jax.system import folders, hub_files, storage, table_limits, text_files
 
-COLUMNS = tuple(headings.USUAL)
 NAMES = (*starter.NAMES, *downloads.CORPORA)
 
 # Raise this whenever the same files would give other dialogues, so that no stale stage is reused.
@@ -54,7 +52,7 @@ def read(
 ) -> Iterator[records.Dialogue]:
     """Yields the source's dialogues in order, counting each skipped or repaired record by reason.
 
-    `columns` gives the heading for any of `COLUMNS` that does not go by one of its usual names.
+    `columns` gives any heading that is not a usual one, as in `{"prompt": "Worry"}`.
     The keyword-only arguments serve our own commands, and are not public.
     """
     is_checked = summary is not None and source not in NAMES
@@ -154,7 +152,7 @@ def licence(source: str) -> str:
         return downloads.CORPORA[source].licence
     if source in starter.NAMES:
         return "red_jax's starter corpus: invented, model-written and model-labelled dialogues."
-    if source.startswith(hub.PREFIX):
+    if source.startswith(hub_files.PREFIX):
         return f"{source}: see its card on the Hugging Face hub for its credit and licence."
     name = pathlib.Path(source).expanduser().resolve().name
     return f"{name}: supplied by whoever trained this model; its licence is not known to red_jax."
@@ -208,7 +206,7 @@ def _read_folder(
 
 @functools.cache  # A source is read several times, and copied once.
 def _local(source: str, split_by: records.SplitBy) -> pathlib.Path:
-    if not str(source).startswith(hub.PREFIX):
+    if not str(source).startswith(hub_files.PREFIX):
         return folders.local(source)
     packed = [f"{kind}{ending}" for kind in formats.SUFFIXES for ending in text_files.COMPRESSED]
     # The runs that were stored with splits by id also read all of a data set's configs together.
@@ -221,8 +219,7 @@ def _existing(source: str, split_by: records.SplitBy = "opening") -> pathlib.Pat
         return path
     if source and path.exists():
         raise errors.UserError(f"{source} is a pipe or a device. Save it to a file, and name that.")
-    nearest = difflib.get_close_matches(str(source).lower(), NAMES, n=1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The names are {', '.join(NAMES)}."
+    hint = errors.suggest(str(source).lower(), NAMES)
     raise errors.UserError(f"There is no file, folder or corpus named {str(source)!r}. {hint}")
 
 

@@ -22,6 +22,7 @@ class Summary:
 
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     sizes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    encodings: dict[str, None] = dataclasses.field(default_factory=dict)
     mappings: dict[str, None] = dataclasses.field(default_factory=dict)
     unused: dict[str, None] = dataclasses.field(default_factory=dict)
     verdicts: dict[str, None] = dataclasses.field(default_factory=dict)
@@ -51,6 +52,7 @@ class Summary:
         """Returns the counts by split, the mapping, and what was skipped and why."""
         sizes = streams.describe({split: self.sizes[split] for split in records.SPLITS})
         lines = [f"Dialogues by split: {sizes}"]
+        lines += [f"Text encoding: {name.removesuffix('-SIG')}" for name in self.encodings]
         lines += [f"Fields used: {mapping}" for mapping in list(self.mappings)[:_SHOWN] if mapping]
         unused = [name for name in self.unused if name not in self.verdicts]
         for title, names in (("that judge replies", [*self.verdicts]), ("not used", unused)):

@@ -43,7 +43,6 @@ class Prompt(records.Dialogue):
             id,
             turns,
             situation=situation,
-            separate_messages=any(a.role == b.role for a, b in itertools.pairwise(turns)),
             dialogue_id=dialogue_id,
             other_references=tuple(other_references),
         )

@@ -1,9 +1,7 @@
 """Writes a saved model's decoder into a new folder, whole or not at all."""
 
-import contextlib
 import os
 import pathlib
-from collections.abc import Iterator
 
 from red_jax import errors
 from red_jax.checkpoints import saved_model
@@ -34,7 +32,7 @@ def write(
         raise errors.UserError(f"{output} is inside the saved model. Name a folder outside it.")
     with errors.located(os.fspath(model)):
         decoder = source.read(saved)
-    with _all_or_nothing(target, last) as new:
+    with storage.replace_files(target, [last], lambda: _check_free(target)) as new:
         with errors.located(os.fspath(model)):
             storage.write_text(new / saved_model.CARD, card.write(decoder, format))
             write_files(decoder, new)
@@ -49,17 +47,3 @@ def _check_free(target: pathlib.Path) -> None:
         raise errors.UserError(
             f"{target} already exists, and an export replaces nothing. Name a new or empty folder."
         )
-
-
-@contextlib.contextmanager
-def _all_or_nothing(target: pathlib.Path, last: str) -> Iterator[pathlib.Path]:
-    """Yields a hidden folder, whose files appear in `target` on success, ending with `last`."""
-    if target.exists():  # It may be a mount point or a shell's own, so it is not replaced.
-        names: list[str] = []  # The shards' names are known only when they have been written.
-        with storage.replace_files(target, names, lambda: _check_free(target)) as new:
-            yield new
-            names += sorted((file.name for file in new.iterdir()), key=last.__eq__)
-    else:
-        with storage.atomic_replace(target, storage.unchanged(target)) as new:
-            new.mkdir()
-            yield new

@@ -2,7 +2,6 @@
 
 import json
 import pathlib
-import re
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from red_jax import errors
 from red_jax.checkpoints import decoder_weights, families
 from red_jax.exporting.source import Source
 from red_jax.models import lora
-from red_jax.system import storage
+from red_jax.system import hub_files, storage
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 _TYPE_KEYS = "dtype", "torch_dtype"  # Transformers 4 reads the second.
@@ -66,8 +65,8 @@ def base(source: Source) -> tuple[str, str | None]:
         reason = "its adapters are for an earlier red_jax run, which PEFT cannot load"
     elif not (start := origin.get("start")):
         reason = "it has no record of the model that its adapters are for"
-    elif commit := origin.get("start_commit"):
-        return re.sub(r"^hf://|@.*", "", start), commit
+    elif (commit := origin.get("start_commit")) and (named := hub_files.parse_model(start)):
+        return named.name, commit
     else:
         return f"./{pathlib.PurePath(start).name}", None
     raise errors.UserError(f"It cannot be exported for PEFT: {reason}. Use --format=transformers.")

@@ -1,14 +1,46 @@
-"""Downloads files of a model or a data set from the Hugging Face hub."""
+"""Parses the address of a model or a data set on the Hugging Face hub, and downloads its files."""
 
 import functools
 import logging
 import pathlib
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from red_jax import errors
 
+PREFIX = "hf://"
+
 _LOG = logging.getLogger(__name__)
+_ADDRESS = re.compile(
+    r"(?:hf://(?:datasets/)?)?(\w[\w.-]*(?:/[\w.-]+)?)(?::([^@/]+))?"
+    r"(?:@(refs/(?:convert|pr)/\w+|[^/]+))?(?:/(.*))?"
+)
+
+
+class Address(NamedTuple):
+    """`[hf://[datasets/]][OWNER/]NAME[:CONFIG][@REVISION][/PATH]`."""
+
+    name: str
+    config: str | None = None
+    revision: str | None = None
+    path: str | None = None
+
+
+def parse(address: str) -> Address | None:
+    found = _ADDRESS.fullmatch(address)
+    return Address(*found.groups()) if found and ".." not in address.split("/") else None
+
+
+def parse_model(address: str) -> Address | None:
+    """A model has no config and no path, so a slash in its revision is part of a branch's name."""
+    found = parse(address)
+    if not found or found.config or (found.path is not None and not found.revision):
+        return None
+    # A mistyped `runs/NAME` must not fetch a model from whoever is called "runs" on the hub.
+    if address.startswith("runs/"):
+        return None
+    return Address(found.name, revision=address.partition("@")[2] or None)
 
 
 def download(

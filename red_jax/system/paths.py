@@ -4,6 +4,8 @@ import contextlib
 import os
 import pathlib
 
+import platformdirs
+
 from red_jax.system import permissions
 
 _PRIVATE = ("stages", "evaluations", "endpoints")  # These hold people's words.
@@ -18,7 +20,7 @@ def cache() -> pathlib.Path:
 
     A new one is private. One that exists may have other uses, so only our parts of it are closed.
     """
-    home = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "red_jax"
+    home = platformdirs.user_cache_path("red_jax")
     if (chosen := os.environ.get("RED_JAX_CACHE")) and not in_bucket(chosen):
         home = pathlib.Path(chosen).expanduser().resolve()
     with contextlib.suppress(OSError):  # Inference works without a cache that it can write to.

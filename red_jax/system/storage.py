@@ -39,22 +39,24 @@ def atomic_replace(path: pathlib.Path, check: Check | None = None) -> Iterator[p
 def replace_files(
     folder: pathlib.Path, names: Sequence[str], check: Check
 ) -> Iterator[pathlib.Path]:
-    """Yields a hidden folder. On success, its files replace all of `names` in `folder`.
+    """Yields a hidden folder. On success, its files arrive in `folder`, ending with `names`.
 
-    Other files stay. The old files all leave before the new ones arrive, in the order of `names`,
-    so that not even a kill between two renames leaves some of each.
+    The old files of those names all leave before the new ones arrive, so that not even a kill
+    between two renames leaves some of each. Other files stay. A folder that exists may be a mount
+    point or a shell's own, so it is never replaced.
     """
     folder = folder.resolve()
-    with scratch.beside(folder, to_fill=True) as work:
+    with scratch.beside(folder, to_fill=folder.exists()) as work:
         (new := work / "new").mkdir()
         (old := work / "old").mkdir()
         yield new
-        arriving = [(new / name, folder / name) for name in names if (new / name).exists()]
+        others = [file.name for file in new.iterdir() if file.name not in names]
+        arriving = [(new / n, folder / n) for n in (*others, *names) if (new / n).exists()]
         for file, replaced in arriving:
             permissions.inherit(replaced, file)
         check()
         leaving = [(folder / name, old / name) for name in names if (folder / name).is_file()]
-        _rename_all([*reversed(leaving), *arriving])
+        _rename_all([*reversed(leaving), *arriving] if folder.exists() else [(new, folder)])
 
 
 def unchanged(path: pathlib.Path) -> Check:

@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import io
 import json
 import pathlib
 import re
@@ -45,15 +46,20 @@ def unprotect(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def _write_csv(path: pathlib.Path, header: Sequence[str], rows: Rows) -> None:
+def to_csv(header: Sequence[str], rows: Rows) -> str:
+    """Returns CSV that a spreadsheet opens as UTF-8, and in which it finds no formula."""
+
     def cell(value: Any) -> Any:
         return value if isinstance(value, int | float | None) else protect(_text(value))
 
-    # The byte-order mark tells Excel the encoding. Quoting all text keeps a cell whole in
-    # spreadsheets that also split on semicolons.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerows(map(cell, row) for row in [[name.rstrip() for name in header], *rows])
+    # Quoting all text keeps a cell whole in spreadsheets that also split on semicolons.
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows(map(cell, row) for row in [map(str.rstrip, header), *rows])
+    return "\ufeff" + text.getvalue()
+
+
+def _write_csv(path: pathlib.Path, header: Sequence[str], rows: Rows) -> None:
+    path.write_bytes(to_csv(header, rows).encode())
 
 
 def _write_workbook(path: pathlib.Path, header: Sequence[str], rows: Rows) -> None:

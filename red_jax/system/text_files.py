@@ -19,23 +19,31 @@ MAX_LINE_MIB, MAX_ARRAY_LINE_MIB = 64, 512  # The second is for a whole JSON arr
 
 _BLOCK_BYTES, _ENDS = 1 << 20, 1 << 16
 _GZIP, _ZSTANDARD = b"\x1f\x8b", b"(\xb5/\xfd"
+_UTF_8 = "UTF-8-SIG"  # With or without a byte-order mark.
 _BOMS = {  # UTF-32 comes first, since its byte-order mark (BOM) begins with UTF-16's.
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF32_LE: "UTF-32",
+    codecs.BOM_UTF32_BE: "UTF-32",
+    codecs.BOM_UTF16_LE: "UTF-16",
+    codecs.BOM_UTF16_BE: "UTF-16",
 }
 # Those two, xz, bzip2, zip, old Excel, Parquet and PDF.
 _BINARY = (_GZIP, _ZSTANDARD, b"\xfd7zXZ", b"BZh9", b"PK\x03", b"\xd0\xcf\x11", b"PAR1", b"%PDF")
-# Bytes that suggest UTF-8, a non-Latin code page or Shift-JIS rather than Windows-1252.
-_MOJIBAKE = re.compile(rb"(\xc3|\xe2\x80|\xf0\x9f)[\x80-\xbf]|[\xb0-\xff]{5}|(\x82[\x9f-\xf1]){2}")
+_NOT_WINDOWS_1252 = re.compile(
+    rb"[\x81\x8d\x8f\x90\x9d]"  # It leaves these undefined.
+    rb"|(\xc3|\xe2\x80|\xef\xbb|\xf0\x9f)[\x80-\xbf]"  # UTF-8.
+    rb"|[\xb0-\xff]{5}|(\x82[\x9f-\xf1]){2}"  # A non-Latin code page, or Shift-JIS.
+)
 
 
 def open_text(path: pathlib.Path) -> TextIO:
     """Opens a text file. Only CR, LF and CRLF end a line, and each is read as LF."""
+    return io.TextIOWrapper(_open(path), encoding(path))
+
+
+def encoding(path: pathlib.Path) -> str:
+    """Returns the codec that reads all of the file, or refuses a file that is not such text."""
     status = path.stat()
-    encoding = _encoding(path, (status.st_ino, status.st_size, status.st_ctime_ns))
-    return io.TextIOWrapper(_open(path), encoding)
+    return _encoding(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
 def suffix(path: pathlib.Path) -> str:
@@ -110,8 +118,8 @@ def _blocks(path: pathlib.Path) -> Generator[bytes, None, None]:
 @functools.lru_cache(maxsize=16)
 def _encoding(path: pathlib.Path, version: object) -> str:
     """Checks the whole file, once for each `version` of it."""
-    # charset-normalizer, even limited to these encodings, reads a short Windows-1252 file as
-    # UTF-16 and a mixed file as Windows-1252, with no error. These checks refuse rather than guess.
+    # charset-normalizer, even limited to these encodings, reads all of a UTF-8 file that has one
+    # stray byte as Windows-1252, and UTF-16 without a BOM as UTF-8, with no error.
     with contextlib.closing(_blocks(path)) as blocks:
         head = next(blocks, b"")[:4096]
     if head.startswith(_BINARY):
@@ -119,16 +127,15 @@ def _encoding(path: pathlib.Path, version: object) -> str:
             f"{path} is not text. Unpack it if it is an archive, or save it as CSV, .xlsx or JSON "
             "lines. Reddit dumps are read by `red-data build`."
         )
-    encoding = next((name for mark, name in _BOMS.items() if head.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and head.count(0) >= max(2, len(head) / 4):
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    is_array = head.decode(encoding, "ignore").lstrip().startswith("[")
+    codec = next((name for mark, name in _BOMS.items() if head.startswith(mark)), _UTF_8)
+    if codec == _UTF_8 and head.count(0) >= max(2, len(head) / 4):
+        codec = "UTF-16LE" if head[1::2].count(0) > head[::2].count(0) else "UTF-16BE"
+    is_array = head.decode(codec, "ignore").lstrip().startswith("[")
     _check_line_lengths(path, MAX_ARRAY_LINE_MIB if is_array else MAX_LINE_MIB)
-    line = _first_bad_line(path, encoding)
-    if line is None:
-        return encoding
-    if encoding == "utf-8-sig" and _is_windows_1252(path):
-        return "cp1252"
+    if (line := _first_bad_line(path, codec)) is None:
+        return codec
+    if codec == _UTF_8 and not any(map(_NOT_WINDOWS_1252.search, _blocks(path))):
+        return "Windows-1252"
     raise errors.UserError(
         f"{path}, line {line}: The text is not UTF-8, UTF-16 or Windows-1252, or it mixes them. "
         'Save the file as UTF-8 (in Excel, "CSV UTF-8").'
@@ -151,8 +158,8 @@ def _too_long(path: pathlib.Path, limit_mib: int) -> errors.UserError:
     )
 
 
-def _first_bad_line(path: pathlib.Path, encoding: str) -> int | None:
-    decoder = codecs.getincrementaldecoder(encoding)()
+def _first_bad_line(path: pathlib.Path, codec: str) -> int | None:
+    decoder = codecs.getincrementaldecoder(codec)()
     line = 1
     try:
         for block in _blocks(path):
@@ -161,9 +168,3 @@ def _first_bad_line(path: pathlib.Path, encoding: str) -> int | None:
     except UnicodeDecodeError as error:
         return line + error.object.count(b"\n", 0, error.start)
     return None
-
-
-def _is_windows_1252(path: pathlib.Path) -> bool:
-    if any(codecs.BOM_UTF8 in block or _MOJIBAKE.search(block) for block in _blocks(path)):
-        return False
-    return _first_bad_line(path, "cp1252") is None

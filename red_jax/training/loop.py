@@ -125,7 +125,7 @@ def _steps(
     schedule = job.schedule
     train_step = step_lib.make_step(job.task, schedule, job.hardware)
     updates = source.updates(range(start, schedule.max_steps))
-    bar = progress.bar(job.name, start, schedule.max_steps, "examples", schedule.batch_size)
+    bar = progress.bar(job.name, start, schedule.max_steps, "updates")
     with bar as advance, contextlib.ExitStack() as profiler:
         earlier = None
         for step, update in enumerate(updates, start + 1):

@@ -21,7 +21,6 @@ EXPECTED = records.Dialogue(
     ),
     "validation",
     situation="I work nights.",
-    separate_messages=True,
 )
 
 
@@ -39,7 +38,7 @@ def test_esconv_keeps_its_messages_apart_with_their_strategies_and_situation(esc
     found = list(sources.read("esconv"))
     assert [one.split for one in found] == list(records.SPLITS) and found[1] == EXPECTED
     (as_a_file,) = sources.read(str(esconv / "valid.txt"))
-    assert len(as_a_file.turns) == 2 and jsonl.to_json(as_a_file)["red_jax_format"] == 1
+    assert len(as_a_file.turns) == 2 and jsonl.to_json(as_a_file)["red_jax_format"] == 2
 
 
 def test_another_layout_in_place_of_esconv_is_refused_with_its_line(esconv):
@@ -52,7 +51,7 @@ def test_files_and_datasets_keep_separate_messages_beside_plain_dialogues(tmp_pa
     plain = jsonl.from_json({"turns": ["Rain.", "Oh."], "split": "train"}, "1")
     both = [plain, dataclasses.replace(plain, id="2", situation="Floods."), EXPECTED]
     lines = [jsonl.dumps(one) for one in both]
-    assert [json.loads(line)["red_jax_format"] for line in lines] == [1, 1, 2]
+    assert [json.loads(line)["red_jax_format"] for line in lines] == [2, 2, 2]
     (tmp_path / "own.jsonl").write_text("\n".join(lines))
     assert list(sources.read(str(tmp_path / "own.jsonl"))) == both
     dataset.write(both, tmp_path / "stored")

@@ -66,7 +66,7 @@ def test_a_file_gives_back_what_was_dumped(tmp_path):
 
     assert list(jsonl.read(tmp_path / "a.jsonl")) == dialogues
     assert all(len(line.splitlines()) == 1 for line in lines)
-    assert json.loads(lines[0])["red_jax_format"] == 1
+    assert json.loads(lines[0])["red_jax_format"] == 2
 
 
 def test_an_unescaped_line_separator_does_not_end_a_line(tmp_path):

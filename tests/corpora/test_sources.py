@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from red_jax import errors
-from red_jax.corpora import sources
+from red_jax.corpora import headings, sources
 
 
 def save(folder, files):
@@ -17,7 +17,7 @@ def save(folder, files):
 
 def test_the_columns_that_can_be_named():
     expected = ("dialogue", "turn", "role", "text", "label", "prompt", "response", "split")
-    assert expected == sources.COLUMNS
+    assert expected == tuple(headings.USUAL)
 
 
 def test_the_starter_corpus_reads_with_nothing_skipped(counts):

@@ -1,6 +1,7 @@
 import json
 import random
 import re
+import sys
 
 import filelock
 import pytest
@@ -190,9 +191,7 @@ def test_an_input_in_the_scratch_folder_is_not_deleted(tmp_path):
 
 
 def test_the_progress_bar_shows_the_escape_codes_of_a_files_name(dump, build, monkeypatch, capsys):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(local, "_MB", 100)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     build(save(dump / "\x1b]0;title.ndjson", THREAD))
     shown = capsys.readouterr().err
     assert "\\x1b]0;title" in shown

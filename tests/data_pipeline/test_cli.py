@@ -32,6 +32,7 @@ def test_export_writes_dialogues_to_standard_output_and_counts_to_standard_error
     assert result.stderr.splitlines() == [
         "Dialogues exported: 1",
         "Dialogues by split: train: 1",
+        "Text encoding: UTF-8",
         "Fields used: prompt=Worry, response=reply",
         "Blank rows skipped: 1",
     ]

@@ -1,5 +1,6 @@
 import gzip
 
+import charset_normalizer
 import pyarrow
 import pytest
 
@@ -16,6 +17,15 @@ def test_a_compressed_file_reads_whole_in_any_encoding_or_is_refused(tmp_path, p
     (tmp_path / "cut").write_bytes(pack(b"a\nb\nc" * 9)[:-5])
     with pytest.raises(errors.UserError, match="cut short"):
         text_files.head(tmp_path / "cut", 1)
+
+
+def test_one_stray_byte_is_refused_where_charset_normalizer_would_garble_the_rest(tmp_path):
+    content = ("I am sad about my day.\n" * 500 + "It\u2019s hard.\n").encode() + b"caf\xe9"
+    usual = ["utf_8", "utf_16", "utf_32", "cp1252"]
+    assert "Itâ€™s" in str(charset_normalizer.from_bytes(content, cp_isolation=usual).best())
+    (tmp_path / "a").write_bytes(content)
+    with pytest.raises(errors.UserError, match=r"line 502: .*mixes them"):
+        text_files.head(tmp_path / "a", 1)
 
 
 def test_a_line_past_the_limit_is_refused_unless_it_is_a_json_array(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from red_jax.apps.rating import payments, results, statistics, store
 from red_jax.apps.rating.design import GRADES
 from red_jax.evaluation.reports import charts, folder, page, tables
-from red_jax.system import permissions, storage
+from red_jax.system import permissions, storage, table_files
 
 Summary = Mapping[str, Any]
 
@@ -48,12 +48,8 @@ def write(study: store.Study, rates: payments.Rates | None = None) -> Summary:
         "report.html": _page(summary),
         "approve.txt": payments.approvals(submissions),
         "bonuses.csv": payments.bonuses(submissions),
-        "submissions.csv": tables.to_csv(
-            tables.Table("", payments.Submission._fields, submissions)
-        ),
-        "raters.csv": tables.to_csv(
-            tables.Table("", results.Assignment._fields, found.assignments)
-        ),
+        "submissions.csv": table_files.to_csv(payments.Submission._fields, submissions),
+        "raters.csv": table_files.to_csv(results.Assignment._fields, found.assignments),
         "ratings.csv": tables.to_csv(_ratings(found)),
     }
     with folder.replace(study.folder, FILES, results.FORMAT) as new:

@@ -33,6 +33,7 @@ def read(files: Sequence[source_file.SourceFile]) -> Iterator[records.Dialogue]:
         if arrow_files.is_arrow(file):
             yield from _read_table(file, arrow_files.table(file))
             continue
+        file.summary.encodings[text_files.encoding(file.path)] = None
         head = json_files.head(file, 5)
         if not head:
             file.count("empty files skipped")

@@ -89,8 +89,10 @@ class SourceFile:
         """
         kept = self._kept(messages, exact)
         runs = [list(run) for _, run in itertools.groupby(kept, lambda one: one.fields["role"])]
-        if jsonl.keeps_messages_apart(fields.get("red_jax_format")):
-            runs = [[message] for message in kept]
+        with self.at(place):
+            jsonl.check_format(version := fields.pop("red_jax_format", None))
+        if jsonl.keeps_messages_apart(version) and _has_separate_messages(messages):
+            fields["red_jax_format"], runs = version, [[message] for message in kept]
         if not kept and (messages or not exact):
             self.skip("dialogues with no text skipped")
             return
@@ -166,6 +168,13 @@ class SourceFile:
                 if message.place == place:
                     return
                 raise self.error(message.place, error) from None
+
+
+def _has_separate_messages(messages: Sequence[Message]) -> bool:
+    """Without any, the turns around a skipped reply are joined, as they are in every format."""
+    roles = [turns.known(message.fields.get("role") or "") for message in messages]
+    has_intents = any(message.fields.get("intent") for message in messages)
+    return has_intents or any(role and role == after for role, after in itertools.pairwise(roles))
 
 
 def _is_oversized(run: Sequence[Message]) -> bool:

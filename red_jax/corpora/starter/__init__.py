@@ -1,6 +1,5 @@
 """The invented, model-written and model-labelled corpora that come with the package."""
 
-import gzip
 import pathlib
 from collections.abc import Iterator
 
@@ -28,5 +27,4 @@ def path(file: str) -> pathlib.Path:
 def read(source: str) -> Iterator[records.Dialogue]:
     """Yields the dialogues of one of `FILES`."""
     for file in FILES[source]:
-        with gzip.open(path(file), "rt", encoding="utf-8") as lines:
-            yield from (jsonl.from_json(jsonl.loads(line), "") for line in lines)
+        yield from jsonl.read(path(file))

@@ -13,7 +13,7 @@ from red_jax.evaluation.metrics import chat, systems
 from red_jax.evaluation.metrics.chat import Endpoint
 from red_jax.evaluation.prompts import Prompt
 from red_jax.records import Turn
-from red_jax.system import extras
+from red_jax.system import extras, text_files
 
 _LOG = logging.getLogger(__name__)
 _ROLES = {"speaker": "user", "listener": "assistant"}
@@ -27,12 +27,13 @@ def read(path: pathlib.Path) -> Endpoint:
     """Reads an endpoint's file and checks its key. Nothing is sent."""
     extras.require("openai", "metrics")
     try:
-        values = tomllib.loads(path.read_text("utf-8-sig"))
+        with text_files.open_text(path) as file:
+            values = tomllib.loads(file.read())
     except (OSError, ValueError) as error:
         # An address given in place of the file may hold a key, so only a real file is named.
         cause = error.strerror if isinstance(error, OSError) else f"{path}: {error}"
         raise errors.UserError(
-            f"--endpoint takes a TOML file in UTF-8, with `url` and `model`. {cause}."
+            f"--endpoint takes a TOML file, with `url` and `model`. {cause}."
         ) from None
     with errors.located(str(path)):
         endpoint = settings.parse(Endpoint, values)

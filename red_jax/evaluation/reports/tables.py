@@ -1,7 +1,5 @@
 """Writes a table of results as Markdown, LaTeX or CSV, with the text in its cells escaped."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -90,15 +88,7 @@ def to_latex(table: Table) -> str:
 
 
 def to_csv(table: Table) -> str:
-    """Returns CSV that a spreadsheet opens as UTF-8, and in which it finds no formula."""
-    stream = io.StringIO()
-    # Quoting all text keeps a cell whole in spreadsheets that also split on semicolons.
-    writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    for row in [table.header, *table.rows]:
-        writer.writerow(
-            table_files.protect(cell) if isinstance(cell, str) else cell for cell in row
-        )
-    return "\ufeff" + stream.getvalue()
+    return table_files.to_csv(table.header, table.rows)
 
 
 def escape_markdown(cell: Cell) -> str:
