@@ -63,7 +63,7 @@ def download(
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"disable": True})
 
-    fetch = functools.partial(
+    fetch: Any = functools.partial(
         huggingface_hub.snapshot_download,
         name,
         repo_type=kind,
