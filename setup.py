@@ -83,6 +83,7 @@ setup(
             "nltk>=3.9,<4",
             "openai>=3,<4",
             "pycocoevalcap>=1.2,<2",
+            "rapidfuzz>=3.9,<5",
             "sacrebleu>=2.5,<3",
         ],
         "serve": ["fastapi>=0.120,<1", "uvicorn>=0.35,<1"],

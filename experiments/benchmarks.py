@@ -8,10 +8,11 @@ from red_jax import labels
 
 # Both generators are given the same predicted strategies, so only their own training differs.
 _PREDICTED = {"predictor.trained": model_of("esconv_strategy")}
+_PLAIN = {"model.communication_embedding": False, "loss.token_weights": "uniform"}
 _RUNS = {
     "esconv_strategy": Run("configs/esconv_strategy.py:cpu", {}),
     "esconv_smollm": Run("configs/esconv_smollm.py:cpu", _PREDICTED),
-    "esconv_smollm_plain": Run("configs/esconv_smollm_plain.py:cpu", _PREDICTED),
+    "esconv_smollm_plain": Run("configs/esconv_smollm.py:cpu", _PREDICTED | _PLAIN),
     "empathetic_smollm": Run("configs/empathetic_smollm.py:cpu", {}),
     "epitome_calibrated": Run("configs/epitome_calibrated.py:cpu", {}),
 }

@@ -7,7 +7,6 @@ import contextlib
 import dataclasses
 import functools
 import sys
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +27,6 @@ _HELP = f"""\
 /reset         Starts again.
 /help          Shows this list.
 /quit          Leaves, as Ctrl-D does."""
-_BIDI_CONTROLS = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
 
 
 @dataclasses.dataclass
@@ -84,16 +82,6 @@ class Chat:
         return f"{control}: {'auto' if value is None else value}"
 
 
-def printable(text: str) -> str:
-    """Escapes control characters, so that a terminal does not interpret them."""
-
-    def is_control(character: str) -> bool:
-        is_bidi = unicodedata.bidirectional(character) in _BIDI_CONTROLS
-        return is_bidi or (unicodedata.category(character) == "Cc" and character != "\n")
-
-    return "".join(ascii(c)[1:-1] if is_control(c) else c for c in text)
-
-
 def _describe(reply: "Reply") -> str:
     if reply.crisis:
         return "crisis: this is fixed text. /reset starts again"
@@ -134,11 +122,11 @@ def main(words: Sequence[str]) -> None:
 
     for stream in (sys.stdin, sys.stdout):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-    print(printable(_NOTICE.format(emergency=model.help.emergency)), _HELP, "", sep="\n")
+    print(errors.printable(_NOTICE.format(emergency=model.help.emergency)), _HELP, "", sep="\n")
     if given.raw:
         print("--raw: replies are not screened, and a crisis gets no helplines.\n")
     for line in _lines():
-        print(printable(chat.answer(line)), flush=True)
+        print(errors.printable(chat.answer(line)), flush=True)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def test_a_crisis_is_never_taken_for_a_command(talk):
 
 
 def test_nothing_that_is_printed_can_steer_the_terminal():
-    shown = chat.printable("é 😿\n\x1b]0;title\x07\r\x9b2J\u202e[red]")
+    shown = errors.printable("é 😿\n\x1b]0;title\x07\r\x9b2J\u202e[red]")
     assert shown == "é 😿\n" + r"\x1b]0;title\x07\r\x9b2J\u202e[red]"
 
 

@@ -37,8 +37,8 @@ class Prompt(records.Dialogue):
         dialogue_id: str = "",
     ) -> Self:
         """Makes a prompt from text. Without `roles`, they alternate back from the speaker's."""
-        said = map(records.Turn, roles or _alternating(len(context)), context)
-        turns = (*said, records.Turn("listener", reference))
+        roles = roles or [records.ROLES[age % 2] for age in reversed(range(len(context)))]
+        turns = (*map(records.Turn, roles, context), records.Turn("listener", reference))
         return cls(
             id,
             turns,
@@ -52,11 +52,6 @@ class Prompt(records.Dialogue):
     def context(self) -> tuple[records.Turn, ...]:
         """The turns before the reference. A system is given these and the situation."""
         return self.turns[:-1]
-
-    @property
-    def alternates(self) -> bool:
-        """Whether the context's roles alternate back from the speaker's."""
-        return [turn.role for turn in self.context] == _alternating(len(self.context))
 
     @property
     def reference(self) -> str:
@@ -100,7 +95,3 @@ def with_dialogue_ids(prompts: Sequence[Prompt]) -> list[Prompt]:
         ending_with[whole].append(name := earlier.pop() if earlier else prompt.id)
         found[place] = dataclasses.replace(prompt, dialogue_id=name)
     return found
-
-
-def _alternating(length: int) -> list[records.Role]:
-    return [records.ROLES[age % 2] for age in reversed(range(length))]

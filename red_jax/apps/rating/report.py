@@ -1,6 +1,6 @@
 """Writes a study's report: its figures, a page, the lists to pay by, and every rating."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from red_jax.apps.rating import payments, results, statistics, store
@@ -36,10 +36,8 @@ def write(study: store.Study, rates: payments.Rates | None = None) -> Summary:
     """Writes the report's files into the study's folder, and returns what `report.json` holds."""
     rates = rates or payments.Rates()
     found = results.read(study)
-    groups = payments.group(found.assignments)
-    submissions = [payments.decide(batches, rates) for batches in groups]
+    submissions = [payments.decide(batches, rates) for batches in payments.group(found.assignments)]
     summary = results.summarise(found) | {
-        **_batch_lists(groups, submissions),
         "submissions": [one._asdict() for one in submissions],
         "rates": {name: float(amount) for name, amount in rates},
         "payment_notes": list(payments.notes(submissions, rates)),
@@ -87,26 +85,6 @@ def table(summary: Summary) -> tables.Table:
             for name, row in summary["systems"].items()
         ],
     )
-
-
-def _batch_lists(
-    groups: Sequence[Sequence[results.Assignment]], submissions: Sequence[payments.Submission]
-) -> dict[str, list[dict[str, Any]]]:
-    """Returns the batches behind the decisions. No submission is both approved and rejected."""
-    decided = [
-        (submission.decision, one)
-        for submission, batches in zip(submissions, groups, strict=True)
-        for one in batches
-    ]
-    return {
-        "approve": [one._asdict() for _, one in decided if one.status == "approved"],
-        "reject": [
-            one._asdict()
-            for decision, one in decided
-            if (decision, one.status) == ("reject", "rejected")
-        ],
-        "reward": [one._asdict() for _, one in decided if one.bonus],
-    }
 
 
 def _page(summary: Summary) -> str:

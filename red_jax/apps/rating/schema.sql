@@ -11,7 +11,7 @@ CREATE TABLE dialogues (
     batch INTEGER NOT NULL,
     source_id TEXT NOT NULL,
     context TEXT NOT NULL,  -- A JSON list of turns.
-    roles TEXT NOT NULL DEFAULT '[]',  -- Theirs, or empty if they alternate back from the speaker's.
+    roles TEXT NOT NULL DEFAULT '[]',  -- Theirs. If empty, they alternate back from the speaker's.
     situation TEXT
 );
 CREATE INDEX dialogues_by_batch ON dialogues (batch);
@@ -30,7 +30,7 @@ CREATE TABLE assignments (
     assignment INTEGER PRIMARY KEY,
     rater TEXT NOT NULL COLLATE NOCASE,
     batch INTEGER NOT NULL,
-    platform_id TEXT NOT NULL,  -- Prolific's submission, or Mechanical Turk's assignment.
+    platform_id TEXT NOT NULL,  -- Prolific's submission.
     key_digest TEXT NOT NULL,  -- Of the rater's secret, which is also their resume code.
     code TEXT NOT NULL,
     status TEXT NOT NULL CHECK (status IN ('open', 'approved', 'rejected', 'abandoned')),

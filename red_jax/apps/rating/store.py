@@ -102,7 +102,7 @@ def _version(database: sqlite3.Connection) -> int:
 def _insert(database: sqlite3.Connection, batch: int, item: Item) -> None:
     prompt = item.prompt
     context = [turn.text for turn in prompt.context]
-    roles = [] if prompt.alternates else [turn.role for turn in prompt.context]
+    roles = [turn.role for turn in prompt.context]
     dialogue = database.execute(
         "INSERT INTO dialogues VALUES (NULL, ?, ?, ?, ?, ?)",
         (batch, prompt.id, json.dumps(context), json.dumps(roles), prompt.situation),

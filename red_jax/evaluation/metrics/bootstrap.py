@@ -27,7 +27,7 @@ class Estimate:
         """`None` if the items all come from one dialogue, which says nothing of the spread."""
         if not len(self.resampled_R):
             return None
-        low, high = np.quantile(self.resampled_R, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+        low, high = np.nanquantile(self.resampled_R, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
         return float(low), float(high)
 
     def minus(self, other: "Estimate") -> "Estimate":
@@ -43,20 +43,22 @@ Scores = dict[str, Outcome]  # By the metric's name.
 class Bootstrap:
     """Resamples whole dialogues, since the responses within one are not independent."""
 
-    def __init__(self, dialogue_ids: Sequence[str], texts: Sequence[Sequence[str]] = ()) -> None:
+    def __init__(
+        self, dialogue_ids: Sequence[str], texts: Sequence[Sequence[str]] = (), seed: int = SEED
+    ) -> None:
         """Takes each item's dialogue. Its `texts` tell the sample from another with those ids."""
         numbers: dict[str, int] = {}
         self._dialogue_N = np.array([numbers.setdefault(one, len(numbers)) for one in dialogue_ids])
         self._sample = storage.fingerprint([self._dialogue_N.tolist(), texts])
         self._dialogues = count = len(numbers)
-        rng = np.random.default_rng(SEED)
+        rng = np.random.default_rng(seed)
         self._draws = [
             np.bincount(rng.integers(count, size=count), minlength=count).astype(np.uint8)
             for _ in range(RESAMPLES if count > 1 else 0)
         ]
 
     def estimate(self, statistic: Callable[[np.ndarray], float]) -> Estimate:
-        """`statistic` takes `[N]`: how many times each item is drawn."""
+        """`statistic` takes `[N]`, how often each item is drawn, and gives NaN if undefined."""
         size = len(self._dialogue_N)
         resampled = [statistic(draws[self._dialogue_N].astype(float)) for draws in self._draws]
         value = float(statistic(np.ones(size)))

@@ -1,6 +1,5 @@
-"""BLEU and CIDEr from their established libraries, and ROUGE-L."""
+"""BLEU, ROUGE-L and CIDEr, from their established libraries."""
 
-import collections
 import functools
 from collections.abc import Sequence
 
@@ -16,7 +15,6 @@ References = Sequence[Sequence[str]]  # One or more for each reply.
 
 BLEU = {f"bleu_{order}": order for order in (1, 2, 3, 4)}
 _ESCONV_BETA = 1.2  # The weight of recall against precision.
-_BLOCK = 8192  # Tokens whose bit masks are held at once.
 
 
 def bleu(
@@ -56,45 +54,20 @@ def rouge_l(
     tokenizer: tokenization.Tokenizer = tokenization.WORDS,
 ) -> Estimate:
     """The F1 with the best reference, or ESConv's F-measure of the best precision and recall."""
-
-    def measure(wanted: Sequence[str], written: Sequence[str]) -> tuple[float, float, float]:
-        if not (common := longest_common_subsequence(wanted, written)):
-            return 0, 0, 0
-        return (
-            common / len(written),
-            common / len(wanted),
-            2 * common / (len(wanted) + len(written)),
-        )
+    common_length = extras.require("rapidfuzz.distance", "metrics").LCSseq.similarity
 
     def score(wanted: Sequence[str], reply: str) -> float:
-        written = tokenizer.split(reply)
-        each = [measure(tokenizer.split(reference), written) for reference in wanted]
-        precision, recall, f1 = np.max(each, axis=0)
-        if not (tokenizer.esconv_formulas and f1):
-            return f1
+        written, others = tokenizer.split(reply), [tokenizer.split(text) for text in wanted]
+        common_K = np.array([common_length(other, written) for other in others])
+        if not common_K.any():
+            return 0
+        lengths_K = np.array([max(len(other), 1) for other in others])
+        if not tokenizer.esconv_formulas:
+            return max(2 * common_K / (lengths_K + len(written)))
+        precision, recall = max(common_K) / len(written), max(common_K / lengths_K)
         return (1 + _ESCONV_BETA**2) * precision * recall / (recall + _ESCONV_BETA**2 * precision)
 
     return bootstrap.mean([score(*pair) for pair in zip(references, replies, strict=True)])
-
-
-def longest_common_subsequence(first: Sequence[str], second: Sequence[str]) -> int:
-    """Returns its length, in linear space, by the bit-parallel method (Crochemore et al. 2001).
-
-    A row of the usual table is an integer, with a 0 at each token of `first` where the row grows.
-    """
-    length, carries = 0, [0] * len(second)
-    for start in range(0, len(first), _BLOCK):
-        block = first[start : start + _BLOCK]
-        places = collections.defaultdict[str, int](int)
-        for place, token in enumerate(block):
-            places[token] |= 1 << place
-        row = ones = (1 << len(block)) - 1
-        for n, token in enumerate(second):
-            matches = row & places.get(token, 0)
-            total = row + matches + carries[n]
-            row, carries[n] = (total | (row ^ matches)) & ones, total >> len(block)
-        length += len(block) - row.bit_count()
-    return length
 
 
 def cider(references: References, replies: Sequence[str], bootstrap: Bootstrap) -> Estimate:

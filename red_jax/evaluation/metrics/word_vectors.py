@@ -1,4 +1,7 @@
-"""Reads GloVe's and word2vec's files, keeping only the words that are needed."""
+"""Reads GloVe's and word2vec's files, keeping only the words that are needed.
+
+Gensim fails on GloVe's words that have spaces, and accepts a text file that is cut short.
+"""
 
 import codecs
 import contextlib

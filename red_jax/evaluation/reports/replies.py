@@ -106,8 +106,6 @@ def write(path: pathlib.Path, replies: Replies) -> None:
     """Writes the table that the name ends in, or else JSON lines. With no systems, prompts."""
     # Among lists, a lone reference is a list too, so that no text is taken for one.
     lists = any(_listed(prompt.reference) != list(prompt.references) for prompt in replies.prompts)
-    has_roles = not all(prompt.alternates for prompt in replies.prompts)
-    has_situations = any(prompt.situation for prompt in replies.prompts)
 
     def row(prompt: Prompt, **system: str) -> dict[str, Any]:
         return {
@@ -115,9 +113,9 @@ def write(path: pathlib.Path, replies: Replies) -> None:
             "id": prompt.id,
             "dialogue_id": prompt.dialogue_id,
             **system,
-            **({"situation": prompt.situation} if has_situations else {}),
+            "situation": prompt.situation,
             "context": tuple(turn.text for turn in prompt.context),
-            **({"roles": tuple(turn.role for turn in prompt.context)} if has_roles else {}),
+            "roles": tuple(turn.role for turn in prompt.context),
             "reference": prompt.references if lists else prompt.reference,
         }
 

@@ -74,7 +74,7 @@ def tap(page, locator, *delays):
 
 
 def test_a_rater_drags_through_a_batch_with_a_reload_on_the_way(opened, written):
-    room, page = opened(written(4), "?workerId=W1&assignmentId=A1", checks=1)
+    room, page = opened(written(4), "?rater=W1&SESSION_ID=A1", checks=1)
     expect(page.get_by_role("heading", name="Content warning")).to_be_visible()
     expect(page.locator("#helplines")).to_contain_text("988")
     page.get_by_role("button", name="Start").click()
@@ -116,14 +116,14 @@ def test_a_rater_drags_through_a_batch_with_a_reload_on_the_way(opened, written)
 )
 def test_each_turn_is_shown_under_its_own_role(opened, roles, shown):
     prompt = Prompt.of("d0", ("One.", "Two.", "Three."), "real", roles=roles)
-    _, page = opened(replies.Replies([prompt], {"alpha": ["a0"]}), "?workerId=W1&assignmentId=A1")
+    _, page = opened(replies.Replies([prompt], {"alpha": ["a0"]}), "?rater=W1&SESSION_ID=A1")
     consent(page)
     expect(page.locator("#context .who")).to_have_text(shown)
 
 
 def test_a_situation_is_shown_before_the_turns_and_stays_text(opened):
     prompt = Prompt.of("d0", ["Hi."], "real", situation=MARKUP)
-    _, page = opened(replies.Replies([prompt], {"alpha": ["a0"]}), "?workerId=W1&assignmentId=A1")
+    _, page = opened(replies.Replies([prompt], {"alpha": ["a0"]}), "?rater=W1&SESSION_ID=A1")
     consent(page)
     expect(page.locator("#context .who")).to_have_text(["Speaker's situation", "Speaker"])
     expect(page.locator("#context .text")).to_have_text([MARKUP, "Hi."])

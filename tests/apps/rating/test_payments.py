@@ -32,9 +32,6 @@ def test_a_submission_gets_one_decision(room, written, rater, platform_id, batch
             room.work(rater, seconds=seconds, platform_id=platform_id)
     summary = report.write(room.study)
     assert [one["decision"] for one in summary["submissions"]] == [decision]
-    assert [key for key in ("approve", "reject") if summary[key]] == [
-        key for key in ("approve", "reject") if key == decision
-    ]
     listed = platform_id and decision == "approve"
     assert lists(room) == ([f"{platform_id}\n", f"{platform_id},0.10\n"] if listed else ["", ""])
 

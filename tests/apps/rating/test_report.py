@@ -54,8 +54,13 @@ def test_scripted_raters_give_the_table_and_kappa_that_were_calculated_by_hand(f
 
 def test_raters_are_listed_to_approve_reject_and_reward(finished):
     summary = report.write(finished)
-    named = [[one["rater"] for one in summary[key]] for key in ("approve", "reject", "reward")]
-    assert named == [["rater0", "rater1", "rater2"], ["hasty"], ["rater0", "rater1"]]
+    decided = [(one["rater"], one["decision"], one["bonus"]) for one in summary["submissions"]]
+    assert decided == [
+        ("hasty", "reject", 0),
+        ("rater0", "approve", 0.1),
+        ("rater1", "approve", 0.1),
+        ("rater2", "approve", 0),
+    ]
     assert [
         (row["status"], row["checks_passed"], row["bonus"])
         for row in read_csv(finished.folder / "raters.csv")

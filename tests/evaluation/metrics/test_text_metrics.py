@@ -230,9 +230,7 @@ def test_sentence_similarity_gives_an_empty_reply_zero_and_takes_the_nearest_ref
     assert found.value == approx(0.3)
 
 
-@pytest.mark.parametrize("block", [1, 7, 8192])
-def test_rouge_l_equals_rouge_scores_in_blocks_of_any_size(monkeypatch, block):
-    monkeypatch.setattr(overlap, "_BLOCK", block)
+def test_rouge_l_equals_rouge_scores():
     rng, scorer = np.random.default_rng(0), rouge_scorer.RougeScorer(["rougeL"])
     for _ in range(50):
         wanted, reply = (" ".join(rng.choice(list("abcde"), rng.integers(60))) for _ in range(2))

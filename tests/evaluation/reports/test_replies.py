@@ -119,7 +119,7 @@ def test_roles_that_do_not_alternate_survive_a_file(tmp_path, name):
     twice = prompt("2", ("Wind.", "Oh."), "Why?", roles=["speaker", "listener"])
     replies.write(tmp_path / name, replies.Replies([usual, twice], {"a": ["Hm.", "So."]}))
     found = replies.read(tmp_path / name).prompts
-    assert found == [usual, twice] and usual.alternates
+    assert found == [usual, twice] and usual.context[0].role == "speaker"
     assert [turn.role for turn in found[1].context] == ["speaker", "listener"]
 
 

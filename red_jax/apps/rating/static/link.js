@@ -5,10 +5,9 @@ const parameters = new URLSearchParams(location.search);
 const isFilled = (value) => value && !/^(\{\{?%|\$\{)/.test(value);
 const read = (...names) => names.map((name) => parameters.get(name)?.trim()).find(isFilled) ?? "";
 
-export const rater = read("PROLIFIC_PID", "workerId", "rater");
-export const platformId = read("SESSION_ID", "assignmentId");
+export const rater = read("PROLIFIC_PID", "rater");
+export const platformId = read("SESSION_ID");
 export const isProlific = Boolean(read("PROLIFIC_PID", "SESSION_ID"));
-export const isPreview = platformId === "ASSIGNMENT_ID_NOT_AVAILABLE";
 
 /** Puts a typed id in the address, so that a reload finds the batch again. */
 export function remember(typed) {

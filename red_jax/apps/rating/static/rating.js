@@ -111,10 +111,6 @@ async function open() {
   Object.assign(byId("rater"), { value: link.rater, readOnly: Boolean(link.rater) });
   if (link.rater) session = new Session(study.id, link.rater, link.platformId, report);
   show((await session?.resume()) ?? { status: "new" });
-  if (link.isPreview) {
-    byId("start").disabled = true;
-    say(byId("problem"), "This is a preview. Accept the task to start.");
-  }
 }
 
 onSubmit(byId("welcome"), () => session.start());
