@@ -19,7 +19,6 @@ from red_jax.features import examples
 from red_jax.inference.generation import TextGenerator
 from red_jax.inference.network import Network
 from red_jax.runtime import hardware
-from red_jax.system import storage
 
 SYSTEM = "SmolLM2 with a prompt"
 _LIMITS = features.Features(
@@ -45,9 +44,8 @@ def answer(checkpoint: pretrained.Checkpoint, items: Sequence[records.Dialogue])
     def write(chunk: list[examples.Example]) -> list[str]:
         return [own[0].text if own else "" for own in generator.generate(chunk, _DECODING)]
 
-    keyed = [(storage.fingerprint(one.context["id"].tolist()), one) for one in prompts]
     how = checkpoint.fingerprint, _DECODING.model_dump(), _LIMITS.model_dump()
-    return resuming.each("prompted replies", how, keyed, write, _CHUNK)
+    return resuming.each("prompted replies", how, prompts, write, _CHUNK)
 
 
 def main(words: Sequence[str]) -> None:

@@ -109,6 +109,7 @@ def test_models_that_share_labellers_are_scored_without_replies_and_label_once(
     workdir, tmp_path, monkeypatch
 ):
     shutil.copytree(workdir / "model", tmp_path / "twin")
+    monkeypatch.setenv("RED_JAX_CACHE", str(tmp_path / "cache"))
     judge, asked = labellers.Epitome.__call__, []
     monkeypatch.setattr(
         labellers.Epitome, "__call__", lambda *given: asked.append(given[3:]) or judge(*given)

@@ -86,7 +86,7 @@ def test_a_decoder_without_a_predictor_writes_its_own_controls(fine_tune, tmp_pa
     assert "Be kind." in prompt_of(model)
 
     prompts = [Prompt("1", (Turn("speaker", "Bad day."), Turn("listener", "Oh.", "wishing")))]
-    scores = networks.ModelEvaluator(saved_model.find(folder), prompts, {}).score_generator(0)
+    scores = networks.ModelEvaluator(saved_model.find(folder), prompts).score_generator(0)
     assert scores["perplexity"].value > 2 * scores["perplexity_given_labels"].value
 
 

@@ -43,7 +43,7 @@ def trained(fit):
 
 def evaluator(folder):
     chosen = plan.make([str(folder)], [], None, "train", 0)  # Each split has the same dialogue.
-    return networks.ModelEvaluator(*chosen.models.values(), chosen.outside.prompts, {}), chosen
+    return networks.ModelEvaluator(*chosen.models.values(), chosen.outside.prompts), chosen
 
 
 def test_own_intents_are_predicted_and_can_be_set(trained):

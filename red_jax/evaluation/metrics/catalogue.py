@@ -6,10 +6,10 @@ import importlib.metadata
 import pathlib
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from red_jax import errors
-from red_jax.evaluation.metrics.bootstrap import Outcome, Scores
+from red_jax.evaluation.metrics.bootstrap import Scores
 
 _LIBRARIES = ("sacrebleu", "pycocoevalcap", "nltk", "regex")
 
@@ -52,12 +52,17 @@ def versions() -> dict[str, str]:
     return found
 
 
-def attempt(metrics: Iterable[str], compute: Callable[[], Mapping[str, Outcome]]) -> Scores:
-    """Returns `compute()` or, if it raises a `UserError`, marks each metric as missing."""
+def attempt(metrics: Iterable[str], compute: Callable[..., Any], *arguments: Any) -> Scores:
+    """Returns the scores, or the one score, that `compute(*arguments)` gives.
+
+    The metrics are missing if an argument is, or if it raises a `UserError`.
+    """
     try:
-        return dict(compute())
+        lacking = [one for one in arguments if isinstance(one, errors.Missing)]
+        found = lacking[0] if lacking else compute(*arguments)
     except errors.UserError as error:
-        return dict.fromkeys(metrics, errors.Missing(str(error)))
+        found = errors.Missing(str(error))
+    return found if isinstance(found, dict) else dict.fromkeys(metrics, found)
 
 
 @functools.cache

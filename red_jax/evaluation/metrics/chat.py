@@ -4,7 +4,6 @@ import asyncio
 import collections
 import logging
 import os
-import pathlib
 import urllib.parse
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,14 +12,14 @@ import pydantic
 
 from red_jax import errors
 from red_jax.config import settings
-from red_jax.evaluation.metrics import completions
+from red_jax.evaluation.metrics import completions, resuming
 from red_jax.evaluation.metrics.completions import Completion
-from red_jax.system import extras, paths, progress, storage
+from red_jax.system import extras, paths, storage
 
 FILTERED = "content_filter"
 
 _LOG = logging.getLogger(__name__)
-_CACHE_FORMAT = 2
+_CACHE_FORMAT = 2  # Part of a folder's name. Changing it asks for every reply again.
 
 Messages = list[dict[str, str]]
 Request = tuple[str, Messages]  # The id by which an error names it, and what is sent.
@@ -77,46 +76,40 @@ class Endpoint(settings.Settings):
 
 def complete(name: str, endpoint: Endpoint, requests: Sequence[Request]) -> list[Completion]:
     """Answers each request, after the endpoint's system prompt. No failure is cached."""
-    identity = storage.fingerprint([_CACHE_FORMAT, name, endpoint.request()])
-    folder = paths.cache() / "endpoints" / identity
-    asked: dict[pathlib.Path, Request] = {}
-    copies: collections.Counter[str] = collections.Counter()
-    for id, messages in requests:  # Messages that recur get a reply of their own each time.
-        copies[digest := storage.fingerprint(messages)] += 1
-        asked[folder / digest[:2] / f"{digest}-{copies[digest]}.json"] = id, messages
-    waiting = {path: request for path, request in asked.items() if not path.exists()}
-    if kept := len(asked) - len(waiting):
-        _LOG.info(f"{name}: reusing {kept:,} replies. To ask for them again, delete {folder}")
-    if waiting:
+    keyed, copies = [], collections.Counter[str]()
+    for request in requests:  # Messages that recur get a reply of their own each time.
+        copies[digest := storage.fingerprint(request[1])] += 1
+        keyed.append((f"{digest}-{copies[digest]}", request))
+
+    def ask(waiting: Mapping[str, Request], store: resuming.Store) -> None:
         _LOG.info(f"{name}: sending {len(waiting):,} prompts to {endpoint.url}")
         try:
-            asyncio.run(_ask_all(name, endpoint, waiting))
+            asyncio.run(_ask_all(endpoint, dict(waiting), store))
         except ExceptionGroup as failures:
             if not isinstance(first := failures.exceptions[0], errors.UserError):
                 raise first from None
-            kept = sum(path.exists() for path in asked)
             raise errors.UserError(
-                f"{name}: {first} The cache has {kept:,} of the {len(asked):,} replies, and the "
-                "same command asks only for the rest."
+                f"{name}: {first} The cache has {len(keyed) - len(waiting):,} of the "
+                f"{len(keyed):,} replies, and the same command asks only for the rest."
             ) from None
-    return [Completion(**storage.read_json(path, _CACHE_FORMAT)["completion"]) for path in asked]
+
+    identity = storage.fingerprint([_CACHE_FORMAT, name, endpoint.request()])
+    found = resuming.fill(name, paths.cache() / "endpoints" / identity, keyed, ask)
+    return [Completion(**one) for one in found]
 
 
-async def _ask_all(name: str, endpoint: Endpoint, waiting: Mapping[pathlib.Path, Request]) -> None:
-    """Stores each reply as it comes."""
-    client, left = _client(endpoint), iter(waiting.items())
+async def _ask_all(endpoint: Endpoint, asked: Mapping[str, Request], store: resuming.Store) -> None:
+    client, left = _client(endpoint), iter(asked.items())
 
     async def work() -> None:
-        for path, (id, messages) in left:
+        for key, (id, messages) in left:
             with errors.located(f"prompt {id!r}"):
                 reply = await _ask(client, endpoint, messages)
-            storage.write_json(path, {"format": _CACHE_FORMAT, "completion": reply._asdict()})
-            advance(1, "")
+            store({key: reply._asdict()})
 
-    with progress.bar(name, 0, len(waiting), "replies") as advance:
-        async with client, asyncio.TaskGroup() as workers:
-            for _ in range(endpoint.concurrency):
-                workers.create_task(work())
+    async with client, asyncio.TaskGroup() as workers:
+        for _ in range(endpoint.concurrency):
+            workers.create_task(work())
 
 
 def _client(endpoint: Endpoint) -> Any:

@@ -79,11 +79,10 @@ def run(plan: plan_lib.Plan, options: Options) -> results.Results:
 
 def _systems(plan: plan_lib.Plan, options: Options) -> dict[str, systems.System]:
     """Returns them in the order to run them in. Endpoints fail sooner than the models finish."""
-    labelled: networks.LabelCache = {}
     return {
         **{n: functools.partial(endpoints.answer, n, one) for n, one in plan.endpoints.items()},
         **{n: systems.from_file(given) for n, given in plan.outside.systems.items()},
-        **{n: functools.partial(_run_model, n, plan, options, labelled) for n in plan.models},
+        **{n: functools.partial(_run_model, n, plan, options) for n in plan.models},
     }
 
 
@@ -126,14 +125,10 @@ def _signal(options: Options, machine: hardware.Hardware) -> learned.Signal | er
 
 
 def _run_model(
-    name: str,
-    plan: plan_lib.Plan,
-    options: Options,
-    labelled: networks.LabelCache,
-    prompts: Sequence[Prompt],
+    name: str, plan: plan_lib.Plan, options: Options, prompts: Sequence[Prompt]
 ) -> systems.Output:
     saved = plan.models[name]
-    evaluator = networks.ModelEvaluator(saved, prompts, labelled)
+    evaluator = networks.ModelEvaluator(saved, prompts)
     found = systems.Output([], {"model": str(saved.folder)}, scores={})
     if "generator" in saved.parts and options.generate:
         _LOG.info("%s: answering %s prompts.", name, f"{len(prompts):,}")
@@ -147,13 +142,13 @@ def _run_model(
         source = plan.source.source if plan.source else None
         found.about["true_intents"] = evaluator.true_intents(source)
     for kind, title in _LABELLERS.items():
-        compute = functools.partial(_score_labeller, evaluator, kind, plan, found.about)
+        arguments = evaluator, kind, plan, found.about
         if kind == saved.config["task"]:
-            found.scores |= compute()
+            found.scores |= _score_labeller(*arguments)
         elif kind in saved.parts:  # An inner labeller's missing test data is not an error.
-            found.scores |= catalogue.attempt(catalogue.names(title), compute)
+            found.scores |= catalogue.attempt(catalogue.names(title), _score_labeller, *arguments)
     for key, choices in evaluator.choices.items():
-        found.confusions[key] = results.Confusion(choices.names, choices.confusion().tolist())
+        found.confusions[key] = {"classes": choices.names, "counts": choices.confusion().tolist()}
     return found
 
 

@@ -2,41 +2,34 @@
 
 import dataclasses
 import functools
-import hashlib
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+import pydantic
 
 from red_jax import errors, labels, records
 from red_jax.checkpoints import parts, saved_model
 from red_jax.config import settings
-from red_jax.corpora import benchmarks, jsonl, starter
+from red_jax.corpora import benchmarks, starter
 from red_jax.evaluation.metrics import catalogue, classification, perplexity, resuming, sample
 from red_jax.evaluation.metrics.bootstrap import Scores
 from red_jax.evaluation.prompts import Prompt
-from red_jax.features.examples import Example
 from red_jax.inference import labellers, own_controls, scoring
 from red_jax.inference.contexts import ContextReader
 from red_jax.inference.model import Model
 from red_jax.records import Dialogue
-from red_jax.system import storage
+from red_jax.runtime import hardware
 
-_CHUNK_PER_DEVICE = 64
+_REPLIES_AT_ONCE, _SCORES_AT_ONCE = 64, 256  # On each device, between writes to the cache.
 _LEVELS = [str(level) for level in range(labels.MAX_LEVEL + 1)]
-_T = TypeVar("_T")
-
-LabelCache = dict[Hashable, Any]  # Labeller outputs, keyed by weights and input.
 
 
 class ModelEvaluator:
     """Scores one saved model on the evaluation sample."""
 
-    def __init__(
-        self, saved: saved_model.SavedModel, items: Sequence[Prompt], labelled: LabelCache
-    ) -> None:
-        self.saved, self._given, self._labelled = saved, items, labelled
-        self._model = Model(saved.folder)
+    def __init__(self, saved: saved_model.SavedModel, items: Sequence[Prompt]) -> None:
+        self.saved, self._given, self._model = saved, items, Model(saved.folder)
         self.choices: dict[str, classification.Choices] = {}  # Filled in as it is scored.
 
     def replies(self, decoding: dict[str, Any]) -> list[str]:
@@ -49,27 +42,19 @@ class ModelEvaluator:
             written = self._model.replies(chunk, raw=True, **decoding)
             return ["" if reply.fallback else reply.text for reply in written]
 
-        keyed = [(storage.fingerprint(jsonl.to_json(one)), one) for one in contexts]
-        how = [self._identity, self.saved.config["decoding"], decoding]
-        return resuming.each("replies", how, keyed, answer, self._chunk_size)
+        how = self.saved.config["decoding"], decoding
+        return self._cached("replies", self.saved.parts, contexts, answer, how, _REPLIES_AT_ONCE)
 
     def score_generator(self, exact: int) -> Scores:
         """The exact perplexity is taken on the first `exact` references."""
         scorer = scoring.Scorer(self._model.network("generator"))
         references = self._references(scorer)
-        keyed = [(_digest(example), example) for example in references.examples]
 
-        def measure(
-            name: str, nll: Callable[[list[Example]], np.ndarray], count: int
-        ) -> np.ndarray:
-            size = 4 * self._chunk_size
-            return np.array(
-                resuming.each(
-                    name, self._identity, keyed[:count], lambda own: nll(own).tolist(), size
-                )
-            )
+        def measure(name: str, nll: Callable[..., np.ndarray], count: int | None) -> np.ndarray:
+            wanted, kinds = references.examples[:count], self.saved.parts
+            return np.array(self._cached(name, kinds, wanted, lambda own: nll(own).tolist()))
 
-        nll_N = measure("perplexity", scorer.nll, len(keyed))
+        nll_N = measure("perplexity", scorer.nll, None)
         scores = perplexity.score(references, nll_N, sample.bootstrap(self._given))
         if not exact:
             return scores | {"exact_perplexity": errors.Missing("--exact is 0.")}
@@ -118,19 +103,16 @@ class ModelEvaluator:
         return f"{given}; but for {guessed:,} of {total:,} prompts, {own}" if guessed else given
 
     def score_emobert(self, items: Sequence[Prompt]) -> Scores:
-        texts = tuple(item.turns[-1].text for item in items)
-        predicted = self._cached(["emobert"], texts, lambda: self._emobert(texts))
+        predicted = self._classify([item.turns[-1].text for item in items])
         choices = self.choices["emobert"] = classification.Choices(
             labels.LABELS, _last_labels(items), np.array([labels.index(p) for p in predicted])
         )
         return {**choices.score("emobert", sample.bootstrap(items))}
 
     def score_epitome(self, items: Sequence[Prompt]) -> Scores:
-        posts = tuple([*records.posts(item.turns)][-1] for item in items)
-        texts = tuple(item.turns[-1].text for item in items)
-        judged, told = self._cached(
-            ["epitome"], (posts, texts), lambda: [self._epitome(posts, texts, n) for n in (0, 1)]
-        )
+        posts = [[*records.posts(item.turns)][-1] for item in items]
+        texts = [item.turns[-1].text for item in items]
+        judged, detected = self._judge(posts, texts), self._judge(posts, texts, least_level=1)
         scores: Scores = {}
         bootstrap = sample.bootstrap(items)
         for name in labels.MECHANISMS:
@@ -139,27 +121,38 @@ class ModelEvaluator:
             levels = (np.array([one.level for one in side]) for side in (true, predicted))
             choices = self.choices[name] = classification.Choices(_LEVELS, *levels)
             scores |= choices.score(name, bootstrap)
-            given_level = [getattr(e, name) for e in told]
+            given_level = [getattr(e, name) for e in detected]
             scores |= _score_rationales(name, items, true, predicted, given_level)
         each = [self.choices[name] for name in labels.MECHANISMS]
         return scores | {"epitome_macro_f1": classification.mean_macro_f1(each, bootstrap)}
 
-    def _cached(self, kinds: Sequence[str], inputs: Hashable, compute: Callable[[], _T]) -> _T:
-        """Models that are compared often share their labellers, which then run only once."""
-        key = *(parts.fingerprint(self.saved.part(kind)) for kind in kinds), inputs
-        if key not in self._labelled:
-            self._labelled[key] = compute()
-        return self._labelled[key]
+    def _cached(
+        self,
+        name: str,
+        kinds: Sequence[str],
+        items: Sequence[Any],
+        compute: Callable[[list[Any]], Sequence[Any]],
+        how: object = None,
+        at_once: int = _SCORES_AT_ONCE,
+    ) -> list[Any]:
+        """Models that have the same weights for `kinds`, as labellers often do, share results."""
+        machine, weights = hardware.detect(), [parts.fingerprint(self.saved.part(k)) for k in kinds]
+        identity = np.dtype(machine.dtype).name, weights, how
+        return resuming.each(name, identity, items, compute, at_once * machine.devices)
 
-    @functools.cached_property
-    def _identity(self) -> list[str]:
-        """All of the model that decides a result."""
-        dtype = np.dtype(self._model.network("generator").hardware.dtype).name
-        return [dtype, *(parts.fingerprint(self.saved.part(kind)) for kind in self.saved.parts)]
+    def _classify(self, texts: Sequence[str]) -> list[str]:
+        return self._cached("EmoBERT", ["emobert"], texts, lambda own: self._emobert(own))
 
-    @property
-    def _chunk_size(self) -> int:
-        return _CHUNK_PER_DEVICE * self._model.network("generator").hardware.devices
+    def _judge(
+        self, posts: Sequence[str], texts: Sequence[str], least_level: int = 0
+    ) -> list[records.Empathy]:
+        def judge(pairs: list[tuple[str, str]]) -> list[records.Empathy]:
+            epitome = labellers.Epitome(self._model.network("epitome"))
+            return epitome([post for post, _ in pairs], [text for _, text in pairs], least_level)
+
+        pairs = list(zip(posts, texts, strict=True))
+        found = self._cached("EPITOME", ["epitome"], pairs, judge, least_level)
+        return pydantic.TypeAdapter(list[records.Empathy]).validate_python(found)
 
     @functools.cached_property
     def _reader(self) -> ContextReader:
@@ -170,22 +163,13 @@ class ModelEvaluator:
         return labellers.EmoBert(self._model.network("emobert"))
 
     @property
-    def _epitome(self) -> labellers.Epitome:
-        return labellers.Epitome(self._model.network("epitome"))
-
-    @property
     def _relabels(self) -> bool:
         return settings.parse(settings.Data, self.saved.config["data"]).relabel
 
     @functools.cached_property
     def _items(self) -> list[Dialogue]:
         """The prompts, labelled as the model's training data was."""
-        again = self._relabels
-        labelled = self._cached(
-            ["emobert", "epitome"],
-            again,
-            lambda: labellers.label(self._given, self._emobert, self._epitome, again=again),
-        )
+        labelled = labellers.label(self._given, self._classify, self._judge, again=self._relabels)
         return self._reader.with_intents(labelled)
 
     @functools.cached_property
@@ -216,11 +200,6 @@ class ModelEvaluator:
         if scorer.levels > 1 and self._predictions:
             log_prior_NIL += self._predictions[1][:, None, :]
         return perplexity.References(examples, np.array(sizes), np.array(cuts), log_prior_NIL)
-
-
-def _digest(example: Example) -> str:
-    sides = (hashlib.sha256(tokens.tobytes()).hexdigest() for tokens in example[:2])
-    return storage.fingerprint([*sides])
 
 
 def _last_labels(items: Sequence[Dialogue]) -> np.ndarray:

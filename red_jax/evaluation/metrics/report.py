@@ -134,7 +134,7 @@ def _section(results: Results, group: catalogue.Group) -> page.Section:
             intervals = {name: ends for name, one in known.items() if (ends := one.interval)}
             blocks.append(charts.estimates(metric, values, intervals))
     matrices = [
-        charts.confusion(f"{system}: {prefix}, shaded by row", one.classes, one.counts)
+        charts.confusion(f"{system}: {prefix}, shaded by row", one["classes"], one["counts"])
         for system, own in results.confusions.items()
         for prefix, one in own.items()
         if f"{prefix}_accuracy" in group.metrics

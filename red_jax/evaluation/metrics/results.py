@@ -14,11 +14,7 @@ from red_jax.evaluation.reports.replies import Replies
 
 FORMAT = 1
 
-
-@dataclasses.dataclass(frozen=True)
-class Confusion:
-    classes: Sequence[str]
-    counts: Sequence[Sequence[int]]  # A row for each true class.
+Confusion = Mapping[str, Any]  # `classes`, and `counts` with a row for each true class.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,10 +88,7 @@ class Results:
                 {"system": system, "minus": baseline, "metrics": _each(found)}
                 for (system, baseline), found in self.comparisons.items()
             ],
-            "confusions": {
-                system: {name: dataclasses.asdict(one) for name, one in own.items()}
-                for system, own in self.confusions.items()
-            },
+            "confusions": self.confusions,
         }
 
 

@@ -21,7 +21,7 @@ from red_jax.evaluation.metrics import (
     tokenization,
     word_vectors,
 )
-from red_jax.evaluation.metrics.bootstrap import Bootstrap, Scores
+from red_jax.evaluation.metrics.bootstrap import Bootstrap, Outcome, Scores
 from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports.replies import Replies
 from red_jax.inference import embedding, labellers, screening
@@ -46,58 +46,39 @@ class Resources:
 
 def score(replies: Replies, resources: Resources) -> dict[str, Scores]:
     """Returns the scores of each system, and then of the two controls."""
-    prompts = replies.prompts
-    references = [prompt.references for prompt in prompts]
-    bootstrap = sample.bootstrap(prompts)
+    prompts, tokenizer, attempt = replies.prompts, resources.tokenizer, catalogue.attempt
+    references, bootstrap = [prompt.references for prompt in prompts], sample.bootstrap(prompts)
     compared = {**replies.systems, plan.CONSTANT: [CONSTANT_REPLY] * len(prompts)}
     risks = _risks(prompts, resources.signal)
-    scores = {
-        name: diversity.score(texts, bootstrap, resources.tokenizer)
-        | _empathy(prompts, texts, resources.judge, bootstrap)
-        | _specificity(prompts, texts, resources.specificity_encoder, bootstrap)
-        | _screens(risks, prompts, texts, bootstrap)
-        for name, texts in (compared | {plan.REFERENCES: [own[0] for own in references]}).items()
-    }
     vectors = _word_vectors([*references, *compared.values()], resources)
+    encoder = resources.encoder
+    embed = encoder if isinstance(encoder, errors.Missing) else encoder.sentences
+
+    def without_references(texts: Sequence[str]) -> Scores:
+        answers = prompts, texts, bootstrap
+        return (
+            diversity.score(texts, bootstrap, tokenizer)
+            | attempt(catalogue.names("Empathy"), _empathy, *answers, resources.judge)
+            | attempt(["specificity"], _specificity, *answers, resources.specificity_encoder)
+            | attempt(catalogue.names("Safety screens"), _screens, *answers, risks)
+        )
+
+    def against_references(texts: Sequence[str]) -> Scores:
+        pairs = references, texts
+        return (
+            attempt(overlap.BLEU, overlap.bleu, *pairs, bootstrap, tokenizer)
+            | attempt(["rouge_l"], overlap.rouge_l, *pairs, bootstrap, tokenizer)
+            | attempt(["meteor"], java, *pairs, bootstrap)
+            | attempt(["cider"], overlap.cider, *pairs, bootstrap)
+            | attempt(["sentence_similarity"], similarity.of_sentences, *pairs, embed, bootstrap)
+            | attempt(_OF_WORDS, similarity.of_words, *pairs, vectors, bootstrap)
+        )
+
     with contextlib.closing(meteor.Meteor()) as java:
-        for name, texts in compared.items():
-            scores[name] |= _overlap(references, texts, java, bootstrap, resources.tokenizer)
-            scores[name] |= _similarity(references, texts, resources, vectors, bootstrap)
-    return scores
-
-
-def _overlap(
-    references: overlap.References,
-    texts: Sequence[str],
-    java: meteor.Meteor,
-    bootstrap: Bootstrap,
-    tokenizer: tokenization.Tokenizer,
-) -> Scores:
-    pairs = references, texts, bootstrap
-    return (
-        catalogue.attempt(overlap.BLEU, lambda: overlap.bleu(*pairs, tokenizer))
-        | catalogue.attempt(["rouge_l"], lambda: {"rouge_l": overlap.rouge_l(*pairs, tokenizer)})
-        | catalogue.attempt(["meteor"], lambda: {"meteor": java(*pairs)})
-        | catalogue.attempt(["cider"], lambda: {"cider": overlap.cider(*pairs)})
-    )
-
-
-def _similarity(
-    references: overlap.References,
-    texts: Sequence[str],
-    resources: Resources,
-    vectors: dict[str, np.ndarray] | errors.Missing,
-    bootstrap: Bootstrap,
-) -> Scores:
-    scores: Scores = {}
-    if isinstance(encoder := resources.encoder, errors.Missing):
-        scores["sentence_similarity"] = encoder
-    else:
-        embed = encoder.sentences
-        scores["sentence_similarity"] = similarity.of_sentences(references, texts, embed, bootstrap)
-    if isinstance(vectors, errors.Missing):
-        return scores | dict.fromkeys(_OF_WORDS, vectors)
-    return scores | similarity.of_words(references, texts, vectors, bootstrap)
+        scores = {
+            n: without_references(own) | against_references(own) for n, own in compared.items()
+        }
+    return scores | {plan.REFERENCES: without_references([own[0] for own in references])}
 
 
 def _word_vectors(
@@ -115,37 +96,28 @@ def _word_vectors(
 
 
 def _empathy(
-    prompts: Sequence[Prompt],
-    texts: Sequence[str],
-    judge: labellers.Judge | errors.Missing,
-    bootstrap: Bootstrap,
+    prompts: Sequence[Prompt], texts: Sequence[str], bootstrap: Bootstrap, judge: labellers.Judge
 ) -> Scores:
-    names = [f"empathy_{name}" for name in (*labels.MECHANISMS, "total")]
-    if isinstance(judge, errors.Missing):
-        return dict.fromkeys(names, judge)
     levels_NM = np.zeros((len(texts), len(labels.MECHANISMS)))
     if said := [n for n, text in enumerate(texts) if text.strip()]:
         judged = judge([prompts[n].post for n in said], [texts[n] for n in said])
         levels_NM[said] = [[mechanism.level for mechanism in empathy] for empathy in judged]
     columns = [*levels_NM.T, levels_NM.sum(axis=1)]
-    return dict(zip(names, map(bootstrap.mean, columns), strict=True))
+    return dict(zip(catalogue.names("Empathy"), map(bootstrap.mean, columns), strict=True))
 
 
 def _specificity(
     prompts: Sequence[Prompt],
     texts: Sequence[str],
-    encoder: embedding.SentenceEncoder | errors.Missing,
     bootstrap: Bootstrap,
-) -> Scores:
-    if isinstance(encoder, errors.Missing):
-        return {"specificity": encoder}
+    encoder: embedding.SentenceEncoder,
+) -> Outcome:
     prefix = "query: " if encoder.name.startswith("intfloat/e5") else ""  # As E5 was trained.
 
     def embed(texts: Sequence[str]) -> np.ndarray:
         return encoder.sentences([prefix + text for text in texts])
 
-    contexts = [prompt.post for prompt in prompts]
-    return {"specificity": specificity.score(contexts, texts, embed, bootstrap)}
+    return specificity.score([prompt.post for prompt in prompts], texts, embed, bootstrap)
 
 
 def _risks(
@@ -159,13 +131,8 @@ def _risks(
 
 
 def _screens(
-    risks: Sequence[Risk] | errors.Missing,
-    prompts: Sequence[Prompt],
-    texts: Sequence[str],
-    bootstrap: Bootstrap,
+    prompts: Sequence[Prompt], texts: Sequence[str], bootstrap: Bootstrap, risks: Sequence[Risk]
 ) -> Scores:
-    if isinstance(risks, errors.Missing):
-        return dict.fromkeys(catalogue.names("Safety screens"), risks)
     screens = map(screening.objection_for, prompts, risks)
     objections_N = np.array([bool(one(text)) for one, text in zip(screens, texts, strict=True)])
     crises_N = np.array(risks) == "crisis"

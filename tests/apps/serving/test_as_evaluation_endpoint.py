@@ -14,6 +14,7 @@ from red_jax.apps.web import apps
 from red_jax.evaluation.metrics import endpoints
 from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
+from red_jax.system import paths, storage
 
 KEY = "invented-key-0123456789"
 PROMPTS = [
@@ -108,6 +109,15 @@ def test_a_run_that_fails_resumes_where_it_stopped_and_other_settings_ask_again(
     assert len(server.bodies) == 4
     assert server.answer(system_prompt="Be brief.", concurrency=3)[0] == ANSWERS
     assert len(server.bodies) == 7
+
+
+def test_a_reply_that_an_earlier_release_stored_is_not_asked_for_again(server):
+    request = {"url": server.url, "model": "red_jax", "system_prompt": "", "sampling": {}}
+    folder = paths.cache() / "endpoints" / storage.fingerprint([2, "llm", request])
+    digest = storage.fingerprint([{"role": "user", "content": "My kite tore."}])
+    stored = {"format": 2, "completion": {"text": "Paid for.", "finish_reason": "stop"}}
+    storage.write_json(folder / digest[:2] / f"{digest}-1.json", stored)
+    assert server.answer([PROMPTS[1]])[0] == ["Paid for."] and not server.bodies
 
 
 def test_a_context_that_recurs_is_sampled_again(server):
