@@ -38,18 +38,19 @@ def main(words: Sequence[str]) -> None:
     folder = folders.at(_WORKDIR.value or f"runs/{name}")
     with host_flags.joined():
         # JAX takes seconds to import, so the flags are checked first.
-        from red_jax.pipeline import plans, retraining, stages, workdir
+        from red_jax.pipeline import migration, plans, retraining, stages, workdir
         from red_jax.runtime import hardware, hosts
 
         hardware.prepare_process()
+        record, flagged = workdir.read(folder), dict(config_flags.overrides(words))
         if again:
             config = retraining.load(_CONFIG.value, words)
+        elif record:
+            config = config_flags.load(path, size or record["config"]["size"], words)
         else:
-            config = config_flags.load(path, size or workdir.stored_size(folder), words)
-        flagged = dict(config_flags.overrides(words))
-        if not again and not workdir.stored_size(folder):  # Earlier releases took such keys.
+            config = config_flags.load(path, size, words)
             plans.refuse_idle_keys(config, flagged)
-        config = workdir.with_stored_defaults(folder, config, flagged)
+        config = migration.with_stored_defaults(record, config, flagged)
         if _DRY_RUN.value:
             print(stages.dry_run(config, folder))
             return

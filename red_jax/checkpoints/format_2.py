@@ -1,4 +1,4 @@
-"""Opens the decoders of format 2, which were all Llamas, so that they resume and reply as before.
+"""Opens the decoders of format 2, which were all Llamas, so that they resume, reply and export.
 
 Such a part has each layer's weights apart. In place of a chat template it has the tokens that go
 between messages, and each message is tokenised alone.
@@ -10,24 +10,47 @@ import functools
 import hashlib
 import itertools
 import json
+import math
 import pathlib
+import tempfile
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
+import tokenizers
 
 from red_jax import errors, features, labels, records
-from red_jax.features import Context, chat_format, examples, tokenization
+from red_jax.features import Context, chat_format, chat_tokenizer, examples, tokenization
 from red_jax.features.chat_format import tokens_of
 from red_jax.features.examples import Example
 from red_jax.models import inputs
-from red_jax.models.architecture import Sizes
+from red_jax.models.architecture import DecoderConfig, Rope, Sizes
 from red_jax.models.inputs import Params
 from red_jax.records import Dialogue
 
 MARKS = "chat_marks.json"
 BASE = "base.safetensors"
+# llama-server tries odd chats on a template as it starts, and exits if one of them is refused.
+_TEMPLATE = """\
+{%- set intent = (intent if intent is defined and intent is not none else usual_intent) ~ "" -%}
+{%- set level = (empathy_level if empathy_level is defined and empathy_level is not none
+    else usual_level) ~ "" -%}
+{%- if intent not in intents or level not in levels -%}
+  {{- raise_exception("Choose intent from " ~ intents | join(", ") ~ ", and empathy_level from "
+      ~ levels | join(", ") ~ ".") -}}
+{%- endif -%}
+{%- set heading = controls | replace("INTENT", intent) | replace("LEVEL", level) -%}
+{%- for message in messages if message.role in ["user", "assistant"] -%}
+  {%- if message.role == "user" -%}{{- opening if loop.first else before_user -}}
+  {%- else -%}{{- before_reply ~ (heading if loop.last else "") -}}{%- endif -%}
+  {{- lead -}}
+  {%- if message.content is string -%}{{- message.content -}}
+  {%- else -%}{{- (message.content or []) | map(attribute="text") | join("\\n") -}}{%- endif -%}
+  {%- if message.role == "assistant" -%}{{- eos_token if loop.last else after_reply -}}{%- endif -%}
+{%- endfor -%}
+{%- if add_generation_prompt -%}{{- before_reply ~ heading -}}{%- endif -%}
+"""
 
 
 def spec(stored: dict[str, Any]) -> dict[str, Any]:
@@ -227,6 +250,87 @@ class Featuriser(chat_format.ChatFeaturiser):
         )
         has_ended = len(self._ending(turn)) and marks[:1] == [self.tokenizer.marks.end]
         return tokens_of(marks[1:] if has_ended else marks)
+
+
+def exported_tokenizer(
+    featuriser: Featuriser, sizes: DecoderConfig
+) -> chat_tokenizer.ChatTokenizer:
+    """Returns the tokenizer with the config.json and the chat template that were not stored."""
+    with tempfile.TemporaryDirectory() as name:
+        featuriser.tokenizer.save(folder := pathlib.Path(name))
+        backend = tokenizers.Tokenizer.from_file(str(folder / featuriser.tokenizer.filename))
+        about = {
+            "tokenizer_class": "PreTrainedTokenizerFast",  # Any other may rebuild the tokenizer.
+            "eos_token": backend.id_to_token(featuriser.tokenizer.end),
+            "pad_token": backend.id_to_token(featuriser.tokenizer.end),
+            "padding_side": "left",
+            "model_input_names": ["input_ids", "attention_mask"],
+            "clean_up_tokenization_spaces": False,
+        }
+        (folder / "tokenizer_config.json").write_text(json.dumps(about, indent=2))
+        (folder / "config.json").write_text(json.dumps(_config(sizes)))
+        (folder / chat_tokenizer.TEMPLATE).write_text(_template(featuriser, backend), "utf-8")
+        return chat_tokenizer.ChatTokenizer(folder)
+
+
+def _template(featuriser: Featuriser, backend: tokenizers.Tokenizer) -> str:
+    marks, intents = featuriser.tokenizer.marks, featuriser.features.intents
+    usual = chat_format.usual_intent(intents)
+
+    def spelled(*ids: int) -> str:
+        # Decoding drops a first token's leading space, so another token goes before them.
+        first = backend.decode([marks.end], False)
+        return backend.decode([marks.end, *ids], False).removeprefix(first)
+
+    # A SentencePiece vocabulary put a space before each text.
+    lead = spelled(*featuriser.tokenizer.encode(["a"])[0].ids).removesuffix("a")
+    line = featuriser.controls_text("INTENT", "LEVEL")
+    needs_end = featuriser.features.pass_length and marks.before_speaker[:1] != [marks.end]
+    values = {
+        "intents": intents if featuriser.takes_intent else [usual],
+        "levels": list(map(str, range(labels.MAX_COMMUNICATION + 1))),
+        "usual_intent": usual,
+        "usual_level": chat_format.USUAL_LEVEL,
+        "controls": (line and lead + line) + spelled(marks.start),
+        "opening": spelled(*marks.opening),
+        "before_user": spelled(*marks.before_speaker),
+        "before_reply": spelled(*marks.before_listener),
+        "after_reply": spelled(marks.end) if needs_end else "",
+        "lead": lead,
+    }
+    # llama.cpp's Jinja has no `\u` escapes.
+    lines = (f"{{%- set {k} = {json.dumps(v, ensure_ascii=False)} -%}}" for k, v in values.items())
+    return "\n".join([*lines, _TEMPLATE])
+
+
+def _config(sizes: DecoderConfig) -> dict[str, Any]:
+    rope, scaling = cast(Rope, sizes.layers[0].rope), dict[str, Any]()
+    if rope.factor != 1:
+        scaling = {"rope_type": "linear", "factor": rope.factor}
+    if rope.band:  # Only the factors' ratios to this length were stored, so any length serves.
+        length = sizes.positions // 2
+        low, high = (speed * length / math.tau for speed in rope.band)
+        scaling = {"rope_type": "llama3", "factor": rope.factor, "low_freq_factor": low}
+        scaling |= {"high_freq_factor": high, "original_max_position_embeddings": length}
+    return {
+        "model_type": "llama",
+        "architectures": ["LlamaForCausalLM"],
+        "vocab_size": sizes.vocabulary,
+        "max_position_embeddings": sizes.positions,
+        "hidden_size": sizes.width,
+        "intermediate_size": sizes.hidden,
+        "num_hidden_layers": len(sizes.layers),
+        "num_attention_heads": sizes.heads,
+        "num_key_value_heads": sizes.kv_heads,
+        "head_dim": sizes.head_width,
+        "rms_norm_eps": sizes.epsilon,
+        "tie_word_embeddings": sizes.tied_output,
+        "attention_bias": "query" in sizes.biased,
+        "mlp_bias": "gate" in sizes.biased,
+        "rope_theta": rope.theta,
+        "rope_scaling": scaling or None,
+        "bos_token_id": None,
+    }
 
 
 def _is_listener(turn: np.ndarray) -> bool:

@@ -45,6 +45,10 @@ class SavedModel:
             )
         return self.folder / kind
 
+    def origin(self, kind: str) -> dict[str, Any]:
+        """Returns the record of what a part was trained on, which is empty in an older model."""
+        return self.provenance.get("parts", {}).get(kind, {})
+
     def training_prompts(self) -> set[int] | None:
         """Returns their hashes. A model that stored none needs its source, as it was then."""
         if (stored := seen.read(self.folder)) is not None:
@@ -88,14 +92,10 @@ def find(path: str | os.PathLike[str]) -> SavedModel:
     )
 
 
-def config_of(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Returns a manifest's config. In format 1, the source `starter` was today's `starter_v1`."""
-    return with_first_starter(manifest["config"]) if manifest["format"] == 1 else manifest["config"]
-
-
-def with_first_starter(config: dict[str, Any]) -> dict[str, Any]:
-    renamed = {k: with_first_starter(v) if isinstance(v, dict) else v for k, v in config.items()}
-    return renamed | {"source": starter.V1} if config.get("source") == "starter" else renamed
+def upgraded_config(config: dict[str, Any], format: int) -> dict[str, Any]:
+    """In format 1, the source `starter` was today's `starter_v1`."""
+    new = {k: upgraded_config(v, format) if isinstance(v, dict) else v for k, v in config.items()}
+    return new | {"source": starter.V1} if format == 1 and new.get("source") == "starter" else new
 
 
 def read_manifest(path: pathlib.Path) -> dict[str, Any]:
@@ -108,6 +108,7 @@ def read_manifest(path: pathlib.Path) -> dict[str, Any]:
         raise errors.UserError(f"{path} lists other labels than the 41 of red_jax.")
     if any(part not in list(settings.RUNS) for part in manifest["parts"]):
         raise errors.UserError(f"{path} lists other parts than {', '.join(settings.RUNS)}.")
+    manifest["config"] = upgraded_config(manifest["config"], manifest["format"])
     model = path.absolute().parent
     if model.name in (BEST, FINAL) and (run := model.with_name(RUN)).exists():
         return provenance.with_local_paths(manifest, storage.read_json(run))
@@ -126,4 +127,4 @@ def _refuse_checkpoint(folder: folders.Folder, path: str | os.PathLike[str]) -> 
 def _read(folder: pathlib.Path) -> SavedModel:
     manifest = read_manifest(folder / MANIFEST)
     facts = manifest.get("provenance", {})
-    return SavedModel(folder, config_of(manifest), tuple(manifest["parts"]), facts)
+    return SavedModel(folder, manifest["config"], tuple(manifest["parts"]), facts)

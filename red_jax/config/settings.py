@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from red_jax import errors, labels, records
 from red_jax.corpora import starter
@@ -113,7 +113,7 @@ class Train(Settings):
     """How one task is optimised. `None` takes the value in `recipes`."""
 
     batch_size: PositiveInt | None = None
-    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    learning_rate: PositiveFloat | None = None
     epochs: PositiveInt | None = None
     warmup: Fraction | None = None
     final_rate: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -123,14 +123,14 @@ class Train(Settings):
     validation_examples: NonNegativeInt | None = None
     checkpoint_every: PositiveInt | None = None
     swap_words: Fraction | None = None
-    encoder_rate: Annotated[float, Field(ge=0)] | None = None
+    encoder_rate: NonNegativeFloat | None = None
     max_steps: PositiveInt | None = None
     schedule_steps: PositiveInt | None = None
     beta1: Fraction = 0.9
     beta2: Fraction = 0.98
-    epsilon: Annotated[float, Field(gt=0)] = 1e-6
-    weight_decay: Annotated[float, Field(ge=0)] = 0.0
-    clip_norm: Annotated[float, Field(ge=0)] = 1.0
+    epsilon: PositiveFloat = 1e-6
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: NonNegativeFloat = 1.0
     microbatch_rows: PositiveInt | None = None
     remat: bool | None = None
     scan_layers: bool | None = None
@@ -180,25 +180,21 @@ class DialogueModel(Network):
 
 class ResponseLoss(Settings):
     token_weights: Literal["uniform", "rationale"] = "uniform"
-    floor: Annotated[float, Field(ge=0)] = 0.0
-    end_weight: Annotated[float, Field(ge=0)] = 1.0
+    floor: NonNegativeFloat = 0.0
+    end_weight: NonNegativeFloat = 1.0
     sum_levels: bool = False
     label_smoothing: Fraction = 0.0
     weights_function: FunctionName = ""
     function: FunctionName = ""
-    dpo_beta: Annotated[float, Field(ge=0)] = 0.0  # Above 0, it trains on pairs of replies.
-    chosen_weight: Annotated[float, Field(ge=0)] = 0.0  # Then, of the usual loss on the chosen one.
+    dpo_beta: NonNegativeFloat = 0.0  # Above 0, it trains on pairs of replies.
+    chosen_weight: NonNegativeFloat = 0.0  # Then, of the usual loss on the chosen one.
 
     @pydantic.model_validator(mode="after")
-    def _preferences_are_of_likelihoods(self) -> Self:
+    def _keys_go_together(self) -> Self:
         if self.dpo_beta and (self.function or self.label_smoothing):
             raise ValueError("dpo_beta cannot be combined with function or label_smoothing")
         if self.chosen_weight and not self.dpo_beta:
             raise ValueError("chosen_weight would do nothing without dpo_beta")
-        return self
-
-    @pydantic.model_validator(mode="after")
-    def _smoothing_is_of_cross_entropy(self) -> Self:
         if self.function and self.label_smoothing:
             raise ValueError(
                 "label_smoothing changes the cross-entropy, which function replaces. Smooth the "
@@ -208,24 +204,24 @@ class ResponseLoss(Settings):
 
 
 class EpitomeLoss(Settings):
-    level_weight: Annotated[float, Field(ge=0)] = 1.0
-    rationale_weight: Annotated[float, Field(ge=0)] = 0.5
+    level_weight: NonNegativeFloat = 1.0
+    rationale_weight: NonNegativeFloat = 0.5
 
 
 class Decoding(Settings):
     method: Literal["beam", "sample"] = "beam"
     beam_size: Annotated[int, Field(ge=1, le=1024)] = 32
-    length_penalty: Annotated[float, Field(ge=0)] = 1.0
+    length_penalty: NonNegativeFloat = 1.0
     stop: Literal["likely", "certain"] = "likely"
     no_repeat_ngram: NonNegativeInt = 4
     min_length: PositiveInt = 1
     max_length: PositiveInt | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] = 0.9
-    temperature: Annotated[float, Field(gt=0)] = 1.0
+    temperature: PositiveFloat = 1.0
     seed: Seed = 0
     candidates: Annotated[int, Field(ge=1, le=1024)] = 1
     rerank: bool = False
-    relevance: Annotated[float, Field(ge=0)] = 0.7
+    relevance: NonNegativeFloat = 0.7
     encoder: str = ""  # Measures that relevance. By default, EPITOME's frozen encoder does.
 
     @property
@@ -341,6 +337,13 @@ RUNS: dict[str, type[AnyRun]] = {
     "predictor": PredictorRun,
     "generator": GeneratorRun,
 }
+
+
+def source_of(run: AnyRun, kind: str) -> Source:
+    """Returns what one part of a run learns from."""
+    if isinstance(run, PredictorRun) and kind in PUBLIC_SETS:
+        return run.labeller_data(kind)
+    return run.data
 
 
 def from_config(values: Mapping[str, Any]) -> AnyRun:

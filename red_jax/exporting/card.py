@@ -10,9 +10,9 @@ import red_jax
 from red_jax import labels
 from red_jax.checkpoints import parts, saved_model
 from red_jax.corpora import sources, text
-from red_jax.exporting import format_2_files, safetensors_files
+from red_jax.exporting import safetensors_files
 from red_jax.exporting.source import Source
-from red_jax.features.chat_format import USUAL_LEVEL
+from red_jax.features.chat_format import USUAL_LEVEL, usual_intent
 from red_jax.features.chat_tokenizer import Message
 from red_jax.records import Turn
 from red_jax.system import provenance
@@ -30,7 +30,7 @@ It started from `{start}`, and was trained on {corpus}"""
 
 def write(source: Source, format: str) -> str:
     """Returns the card, with what the saved model says of its data, licences and provenance."""
-    featuriser, intent = source.featuriser(), format_2_files.usual_intent(source.part)
+    featuriser, intent = source.featuriser(), usual_intent(source.part.spec.features.intents)
     template = pathlib.Path(__file__).with_name("card.jinja").read_text("utf-8")
     return jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
         source=source,

@@ -57,7 +57,7 @@ def write_adapters(source: Source, folder: pathlib.Path) -> None:
 
 def base(source: Source) -> tuple[str, str | None]:
     """Returns the adapted model's name on the hub and its commit, or `./NAME` for a folder."""
-    origin = source.saved.provenance.get("parts", {}).get("generator", {})
+    origin = source.saved.origin("generator")
     while origin.get("continues_adapters"):
         origin = origin["start_origin"]
     if not source.sizes.lora_rank:

@@ -2,14 +2,13 @@
 
 import dataclasses
 import json
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 
 from red_jax import errors
 from red_jax.checkpoints import families, format_2, parts, saved_model
 from red_jax.config import settings
-from red_jax.exporting import format_2_files
 from red_jax.features import chat_format, chat_tokenizer
 from red_jax.inference import generation
 from red_jax.models import lora
@@ -93,7 +92,9 @@ def read(saved: saved_model.SavedModel) -> Source:
     else:
         tokenizer = part.tokenizer
         if not isinstance(tokenizer, chat_tokenizer.ChatTokenizer):
-            tokenizer = format_2_files.tokenizer(part, sizes)
+            tokenizer = format_2.exported_tokenizer(
+                cast(format_2.Featuriser, part.featuriser()), sizes
+            )
         params = parts.read_params(saved.part("generator"), part)
         return Source(saved, part, sizes, params, tokenizer)
     raise errors.UserError(

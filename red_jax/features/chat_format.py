@@ -209,3 +209,7 @@ def tokens_of(ids: Sequence[int] | np.ndarray, segment: int = 0) -> np.ndarray:
     tokens = np.zeros(len(ids), examples.TOKEN)
     tokens["id"], tokens["segment"] = ids, segment
     return tokens
+
+
+def usual_intent(intents: Sequence[str]) -> str:
+    return USUAL_INTENT if USUAL_INTENT in intents else intents[0]

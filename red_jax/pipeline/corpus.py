@@ -3,11 +3,11 @@
 import array
 import collections
 import dataclasses
-import functools
-import logging
+import itertools
 import pathlib
 import shutil
-from collections.abc import Collection, Iterable, Iterator, MutableSequence
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence
+from typing import Any
 
 from red_jax import errors
 from red_jax.config import settings
@@ -17,7 +17,6 @@ from red_jax.records import Dialogue
 from red_jax.runtime import hosts
 from red_jax.system import storage
 
-_LOG = logging.getLogger(__name__)
 _INTENT = "intent: "
 
 
@@ -32,21 +31,21 @@ class Corpus:
     def dialogues(self) -> Iterator[Dialogue]:
         return dataset.read(self.folder / "dataset")
 
+    def sample(self, size: int = 2000) -> Iterator[Dialogue]:
+        """Yields an even spread of the training dialogues, which may be sorted by topic."""
+        training = (dialogue for dialogue in self.dialogues() if dialogue.split == "train")
+        return itertools.islice(training, 0, None, 1 + self.counts["train dialogues"] // size)
+
     @property
     def intents(self) -> tuple[str, ...]:
         """The names of the corpus's own intents, if it has any."""
         return tuple(sorted(k.removeprefix(_INTENT) for k in self.counts if k.startswith(_INTENT)))
 
 
-def prepare(data: settings.Source, begun_on: Collection[str] = (), pairs: bool = False) -> Corpus:
-    """Reads the source, unless this reader has done so before.
-
-    `begun_on` holds the fingerprints of a work folder's corpora. If an earlier reader gave one of
-    them for these same files, the run goes on with the dialogues that it stored.
-    """
-
-    def identify(reader: int = sources.READER_VERSION) -> str:
-        return sources.fingerprint(**data.reading(), reader=reader)
+def prepare(
+    data: settings.Source, pairs: bool = False, key: Mapping[str, Any] | None = None
+) -> Corpus:
+    """Reads the source, unless the cache has it from this reader, or under another `key`."""
 
     def build(folder: pathlib.Path) -> None:
         found, prompts = summary.Summary(), array.array("Q")
@@ -54,7 +53,7 @@ def prepare(data: settings.Source, begun_on: Collection[str] = (), pairs: bool =
         dialogues = sources.read(**data.reading(), summary=found, skip_oversized=True, pairs=pairs)
         shutil.rmtree(folder / "dataset", ignore_errors=True)
         dataset.write(_counted(dialogues, counts, prompts), folder / "dataset")
-        if identify() != now:
+        if sources.fingerprint(**data.reading()) != fingerprint:
             raise errors.UserError(f"{data.source} changed while it was read. Run this again.")
         if not counts["train dialogues"] and (split := sources.held_out(data.source)):
             raise errors.UserError(
@@ -65,20 +64,9 @@ def prepare(data: settings.Source, begun_on: Collection[str] = (), pairs: bool =
         report = {"census": counts, "lines": found.lines(), "warnings": found.warnings()}
         storage.write_json(folder / "report.json", report)
 
-    fingerprint = now = hosts.from_leader(identify)
-    inputs: dict[str, str | int] = {"source": now, "reader": sources.READER_VERSION}
-    for reader in range(1, sources.READER_VERSION) if begun_on and now not in begun_on else ():
-        if (earlier := hosts.from_leader(functools.partial(identify, reader))) in begun_on:
-            fingerprint = earlier
-            stored: dict[str, str | int] = {"source": earlier}
-            stored |= {"reader": reader} if reader > 1 else {}
-            outcome = "the cache no longer has its dialogues. They are reread, and may differ"
-            if cache.is_done("corpus", stored):
-                inputs = stored
-                outcome = "it goes on with the dialogues that it read. A new --workdir rereads them"
-            _LOG.warning("An earlier release read %s for this run, and %s.", data.source, outcome)
-
-    folder = cache.stage("corpus", inputs | ({"pairs": True} if pairs else {}), build)
+    fingerprint = hosts.from_leader(lambda: sources.fingerprint(**data.reading()))
+    key = key or {"source": fingerprint, "reader": sources.READER_VERSION}
+    folder = cache.stage("corpus", {**key, **({"pairs": True} if pairs else {})}, build)
     report = storage.read_json(folder / "report.json")
     lines, warnings = (
         [f"{data.source}: {line}" for line in report.get(key, ())] for key in ("lines", "warnings")

@@ -10,11 +10,11 @@ import jax
 import numpy as np
 
 from red_jax import errors, features, memory, recipes, records
-from red_jax.checkpoints import embeddings, encoder_weights, format_2, parts
+from red_jax.checkpoints import embeddings, encoder_weights, parts
 from red_jax.config import settings
 from red_jax.features import chat_format, examples
 from red_jax.models.inputs import Params
-from red_jax.pipeline import cache, calibration, preference
+from red_jax.pipeline import cache, calibration, migration, preference
 from red_jax.pipeline.labelling import Dialogues
 from red_jax.pipeline.plans import Plan
 from red_jax.runtime import hardware as hardware_lib
@@ -101,7 +101,7 @@ def fit(
         hardware_lib.return_freed_memory()
     starting_params = plan.start.read_params if plan.start else dict
     hosts.from_leader(lambda: plan.part.save(part_folder, starting_params))
-    plan = dataclasses.replace(plan, part=_as_begun(plan.part, folder, part_folder))
+    plan = dataclasses.replace(plan, part=migration.as_begun(plan.part, folder, part_folder))
     kind, task = plan.part.spec.kind, plan.task(hardware)
     training, validation = tokenise(plan, dialogues)
     if training.size == 0:
@@ -178,15 +178,3 @@ def fit_once(
     # The run that trained it may have differed in these.
     own = plan.train.model_dump(include=set(settings.NEUTRAL_KEYS), exclude_none=True)
     return stage / "part", recipes.Schedule.model_validate(stored | {"microbatch_rows": None} | own)
-
-
-def _as_begun(part: parts.Part, work: folders.Folder, folder: pathlib.Path) -> parts.Part:
-    """A resumed run keeps the prompts and the start tokens that an earlier release gave it."""
-    if hosts.from_leader((folder / format_2.MARKS).exists):
-        hosts.from_leader(work.push)
-        work.pull(folder.relative_to(work.path).as_posix())
-        return dataclasses.replace(part, tokenizer=format_2.Tokenizer(folder))
-    if part.is_decoder:
-        return part
-    stored = hosts.from_leader(lambda: parts.read(folder).spec.architecture.model_dump())
-    return part.with_architecture(end_before_start=stored.get("end_before_start", False))

@@ -1,8 +1,5 @@
 """Chooses the limits on a context and a response that a config leaves open."""
 
-import itertools
-from collections.abc import Iterator
-
 import numpy as np
 
 from red_jax.checkpoints import pretrained
@@ -11,10 +8,8 @@ from red_jax.features import packing
 from red_jax.models.architecture import DecoderConfig
 from red_jax.pipeline import resolved
 from red_jax.pipeline.corpus import Corpus
-from red_jax.records import Dialogue
 
 _PAPER = 100  # Tokens, on either side (paper, section 4).
-_SAMPLE = 2000  # Dialogues.
 _SHARE = 0.98  # Of a decoder's contexts and responses, so many are to be whole.
 # The least is ample for what people type, whatever the corpus. The most keeps rows affordable.
 _CONTEXT, _RESPONSE = (576, 1024), (_PAPER, 512)
@@ -37,18 +32,12 @@ def complete(config: settings.AnyRun, corpus: Corpus) -> settings.AnyRun:
     return resolved.update(config, {key: n for key, n in chosen.items() if given[key] is None})
 
 
-def sample(corpus: Corpus) -> Iterator[Dialogue]:
-    """Yields an even spread of the training dialogues, since a corpus may be sorted by topic."""
-    training = (dialogue for dialogue in corpus.dialogues() if dialogue.split == "train")
-    return itertools.islice(training, 0, None, 1 + corpus.counts["train dialogues"] // _SAMPLE)
-
-
 def _for_decoder(
     config: settings.GeneratorRun, start: pretrained.Checkpoint, corpus: Corpus
 ) -> dict[str, int]:
     data, contexts, responses = config.data, [0], [0]
     before = _TEMPLATE_TOKENS + len(start.tokenizer.encode([data.system_prompt])[0].ids)
-    for dialogue in sample(corpus):
+    for dialogue in corpus.sample():
         used, encodings = before, start.tokenizer.encode([turn.text for turn in dialogue.turns])
         for turn, (ids, _) in zip(dialogue.turns, encodings, strict=True):
             if turn.role == "listener":

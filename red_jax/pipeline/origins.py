@@ -1,15 +1,15 @@
 """What each part of a model was trained on. It goes with a part that another run takes."""
 
-import contextlib
 import dataclasses
 import pathlib
 from collections.abc import Mapping
 from typing import Any
 
-from red_jax import errors, records
+from red_jax import records
 from red_jax.checkpoints import hub, parts, saved_model
-from red_jax.config import settings, user_functions
+from red_jax.config import user_functions
 from red_jax.corpora import sources
+from red_jax.pipeline import migration
 from red_jax.pipeline.plans import Plan
 from red_jax.system import provenance, storage
 
@@ -72,26 +72,5 @@ def _of_plan(plan: Plan | Trained) -> Origin:
     return origin
 
 
-def _of_saved(saved: saved_model.SavedModel, kind: str, seen: tuple[Any, ...] = ()) -> Origin:
-    """Reads the model's record or, if it is older than records, its config. Empty if unknown."""
-    if recorded := saved.provenance.get("parts", {}).get(kind):
-        return recorded
-    run = settings.from_config(saved.config)
-    stage: Any = run if kind == run.task else getattr(run, kind)
-    if lender := getattr(stage, "trained", ""):
-        with contextlib.suppress(errors.UserError):
-            found = saved_model.find(lender)
-            # Another model may be at that path by now.
-            same = parts.fingerprint(found.part(kind)) == parts.fingerprint(saved.part(kind))
-            if same and lender not in seen:
-                return _of_saved(found, kind, (*seen, lender))
-        return {}
-    data: settings.Source = run.data
-    if isinstance(run, settings.PredictorRun) and kind in settings.PUBLIC_SETS:
-        data = run.labeller_data(kind)
-    return {
-        "start": getattr(stage, "model", stage).init_from or None,
-        "seed": stage.train.seed,
-        "corpus": {"source": data.source},
-        "licence": sources.licence(data.source),
-    }
+def _of_saved(saved: saved_model.SavedModel, kind: str) -> Origin:
+    return saved.origin(kind) or migration.origin(saved, kind)

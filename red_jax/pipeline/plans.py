@@ -1,7 +1,6 @@
 """Works out all that a config will train, so that any mistake is found before training starts."""
 
 import dataclasses
-import itertools
 import pathlib
 from collections.abc import Collection
 from typing import Any
@@ -312,10 +311,7 @@ def _tokenizer(vocabulary: settings.Vocabulary, corpus: Corpus) -> tokenization.
         return hub.tokenizer(hub.fetch(vocabulary.name, weights=False))
 
     def build(folder: pathlib.Path) -> None:
-        # An even spread, since a corpus may be sorted by topic.
-        stride = 1 + corpus.counts["train dialogues"] // _VOCABULARY_DIALOGUES
-        training = (dialogue for dialogue in corpus.dialogues() if dialogue.split == "train")
-        texts = (t.text for d in itertools.islice(training, 0, None, stride) for t in d.turns)
+        texts = (turn.text for one in corpus.sample(_VOCABULARY_DIALOGUES) for turn in one.turns)
         try:
             learned = tokenization.SentencePiece.train(texts, vocabulary.size)
         except RuntimeError as error:

@@ -58,7 +58,8 @@ def inherit(config: settings.AnyRun) -> settings.AnyRun:
 
 def plan(config: settings.GeneratorRun, corpus: Corpus) -> Plan:
     name, rank = config.model.init_from, config.model.lora_rank
-    start, spec = pretrained.find(name, "generator", rank), _generator(name).spec
+    start = pretrained.find(name, "generator", rank)
+    spec = parts.read(saved_model.find(name).part("generator")).spec
     if not corpus.counts["train dialogues"]:
         raise errors.UserError(f"The training split of {corpus.source} has no pair. Add some.")
     sizes = start.architecture.replace(dropout=config.model.dropout or 0.0)
@@ -109,10 +110,6 @@ def references(
     inputs = own.inputs() | {"dialogues": dialogues.fingerprint, "dtype": str(hardware.dtype)}
     folder = cache.stage("reference", inputs, build)
     return [np.load(folder / f"{number}.npy") for number in range(len(splits))]
-
-
-def _generator(name: str) -> parts.Part:
-    return parts.read(saved_model.find(name).part("generator"))
 
 
 def _replies_apart(examples: Examples) -> Iterator[Example]:

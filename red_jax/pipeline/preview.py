@@ -9,7 +9,7 @@ import tabulate
 
 from red_jax import recipes
 from red_jax.config import settings
-from red_jax.pipeline import fitting, lengths
+from red_jax.pipeline import fitting
 from red_jax.pipeline.origins import Trained
 from red_jax.pipeline.plans import Plan
 from red_jax.runtime.hardware import Hardware
@@ -28,7 +28,7 @@ def describe(planned: Mapping[str, Plan | Trained], hardware: Hardware, mesh: se
 
 
 def _facts(plan: Plan, hardware: Hardware, mesh: settings.Mesh) -> dict[str, object]:
-    dialogues, counts = list(lengths.sample(plan.corpus)), collections.Counter[str]()
+    dialogues, counts = list(plan.corpus.sample()), collections.Counter[str]()
     unlabelled = plan.part.featuriser(lambda texts: [[]] * len(texts))
     found = list(fitting.examples_of(plan, unlabelled, dialogues, counts))
     examples = round(len(found) * plan.corpus.counts["train dialogues"] / max(len(dialogues), 1))

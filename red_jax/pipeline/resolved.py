@@ -32,8 +32,8 @@ def of_stage(
     chosen = schedule.model_dump(exclude={"seed"})  # The predictor's is a sum of two keys.
     values = {f"{prefix}train.{key}": value for key, value in chosen.items()}
     values["predictor.dropout" if prefix == "predictor." else f"{prefix}model.dropout"] = dropout
-    if prefix and isinstance(config, settings.PredictorRun) and kind in settings.PUBLIC_SETS:
-        values[f"{prefix}data.source"] = config.labeller_data(kind).source
+    if prefix and kind in settings.PUBLIC_SETS:
+        values[f"{prefix}data.source"] = settings.source_of(config, kind).source
     return values
 
 

@@ -22,7 +22,7 @@ def load(address: str, words: Sequence[str]) -> settings.AnyRun:
     """Returns the config as its run resolved it, with the overrides among `words` applied."""
     manifest = saved_model.read_manifest(folders.local(address))
     with errors.located(address):
-        chosen = resolved.flat(settings.from_config(saved_model.config_of(manifest)))
+        chosen = resolved.flat(settings.from_config(manifest["config"]))
         stated = manifest.get("given")
         given = resolved.flat(settings.from_config(stated)) if stated else chosen
     flags = dict(config_flags.overrides(words))

@@ -21,6 +21,7 @@ from red_jax.pipeline import (
     fitting,
     labelling,
     lengths,
+    migration,
     origins,
     plans,
     preference,
@@ -71,13 +72,13 @@ class _Record:
 
 def run(config: settings.AnyRun, folder: Folder, *, profile: bool = False) -> str:
     """Trains or resumes in a work folder, and returns where the saved model is."""
-    with cache.resuming(hosts.from_leader(lambda: workdir.stored_code(folder))):
+    with cache.resuming(hosts.from_leader(lambda: workdir.read(folder).get("code"))):
         return _run(config, folder, profile)
 
 
 def dry_run(config: settings.AnyRun, folder: Folder) -> str:
     """Describes what `run` would do. The work folder is left as it is."""
-    with cache.resuming(hosts.from_leader(lambda: workdir.stored_code(folder))):
+    with cache.resuming(hosts.from_leader(lambda: workdir.read(folder).get("code"))):
         hosts.from_leader(lambda: workdir.check(folder, config))
         _, planned, hardware = _prepare(config, folder)
         return preview.describe(planned, hardware, config.mesh)
@@ -97,10 +98,11 @@ def _prepare(
         *(config.task, config.size, hardware.devices, jax.default_backend(), hosts.count()),
         config.precision,
     )
-    begun_on = hosts.from_leader(lambda: workdir.stored_corpora(folder))
-    prepare = functools.cache(functools.partial(corpus_lib.prepare, begun_on=begun_on))
-    if preference.is_wanted(config):
-        config, prepare = preference.inherit(config), functools.partial(prepare, pairs=True)  # type: ignore[assignment]
+    inputs = hosts.from_leader(lambda: workdir.read(folder).get("inputs", {}))
+    begun_on = [part["corpus"] for part in inputs.values() if "corpus" in part]
+    if pairs := preference.is_wanted(config):
+        config = preference.inherit(config)
+    prepare = functools.cache(lambda data: migration.prepare_corpus(data, begun_on, pairs))
     config = lengths.complete(config, prepare(settings.Source(**config.data.reading())))
     return config, _plan(config, prepare), hardware
 

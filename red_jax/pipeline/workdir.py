@@ -4,7 +4,7 @@ import contextlib
 import re
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from flax import traverse_util
@@ -34,39 +34,18 @@ _FREE = re.compile(
 )
 
 
-def stored_size(folder: Folder) -> str | None:
-    """Returns the size that the folder's run took, if there is a run."""
-    record = _read(folder)
-    return record["config"]["size"] if record else None
-
-
-def stored_corpora(folder: Folder) -> list[str]:
-    """Returns the fingerprints of the corpora that the folder's run began on, if there is a run."""
-    inputs = record["inputs"].values() if (record := _read(folder)) else ()
-    return [part["corpus"] for part in inputs if "corpus" in part]
-
-
-def stored_code(folder: Folder) -> dict[str, str] | None:
-    """Returns the digests of the code that the folder's run began with, if there is a run."""
-    if not (record := _read(folder)):
-        return None
-    return record.get("code") or dict.fromkeys(cache.digests(), migration.UNDIGESTED)
-
-
-def with_stored_defaults(
-    folder: Folder, config: settings.AnyRun, flagged: Collection[str]
-) -> settings.AnyRun:
-    """Gives a run the defaults, the splits and the starter corpus that it began with."""
-    if not (record := _read(folder)):
-        return config
-    return migration.with_stored_defaults(config, _given(record), flagged, _began_with(record))
+def read(folder: Folder) -> dict[str, Any]:
+    """Returns the record of the folder's run, which is empty if there is none."""
+    if folder.read(_RECORD) is None:
+        return {}
+    return migration.upgraded(storage.read_json(folder.place / _RECORD, FORMAT))
 
 
 def with_stored_values(folder: Folder, config: settings.AnyRun) -> settings.AnyRun:
     """Fills what the config leaves open with the values that the folder's run has chosen."""
-    if not (record := _read(folder)):
+    if not (record := read(folder)):
         return config
-    return resolved.resume(config, _given(record), settings.from_config(record["config"]))
+    return resolved.resume(config, *_configs(record))
 
 
 def store_values(folder: Folder, config: settings.AnyRun) -> None:
@@ -79,12 +58,11 @@ def check(folder: Folder, config: settings.AnyRun) -> None:
     """Refuses a folder that holds anything but this run. It changes nothing."""
     if folder.path.is_file():
         raise errors.UserError(f"--workdir={folder} is a file. Name a folder.")
-    if record := _read(folder):
+    if record := read(folder):
         # A flag may spell out a value that the run chose itself.
-        chosen, now = resolved.flat(settings.from_config(record["config"])), resolved.flat(config)
+        given, chosen, now = map(resolved.flat, (*_configs(record), config))
         same = {key: value for key, value in now.items() if value == chosen.get(key)}
-        before = resolved.flat(_given(record)) | same
-        _compare(folder, {"config": before}, {"config": now})
+        _compare(folder, {"config": given | same}, {"config": now})
     elif taken := [name for name in _OUTPUTS if folder.has(name)]:
         raise errors.UserError(
             f"{folder} already has {taken[0]}, from another run or program. "
@@ -115,20 +93,16 @@ def hold(folder: Folder, config: settings.AnyRun, inputs: dict[str, Any]) -> Ite
     def take() -> None:
         stack.enter_context(folder.hold(refuse))
         check(folder, config)
-        began = _began_with(record) if (record := _read(folder)) else FORMAT
-        if record:
-            before, start = record["inputs"], inputs.get("generator", {}).get("starting weights")
-            if began < 3 and start:  # Format 2 fingerprinted a decoder's tokenizer in another way.
-                before["generator"]["tokenizer"] = inputs["generator"]["tokenizer"]
-            _compare(folder, before, inputs)
+        if before := read(folder):
+            _compare(folder, migration.comparable_inputs(before, inputs), inputs)
         folder.pull(*_OUTPUTS)
         record = {
             "format": FORMAT,
-            "began_with": began,
+            "began_with": before.get("began_with", FORMAT),
             "config": with_stored_values(folder, config).model_dump(),
             "given": config.model_dump(),
             "inputs": inputs,
-            "code": stored_code(folder) or cache.digests(),
+            "code": before.get("code") or cache.digests(),
         }
         storage.write_json(folder.path / _RECORD, record)
         folder.push()
@@ -156,19 +130,9 @@ def check_shared(folder: Folder, what: str, setting: str) -> None:
         )
 
 
-def _given(record: dict[str, Any]) -> settings.AnyRun:
-    """The config as the user gave it. Parsing adds the keys that are newer than the record."""
-    return settings.from_config(record.get("given", record["config"]))
-
-
-def _began_with(record: dict[str, Any]) -> int:
-    return record.get("began_with", record["format"])
-
-
-def _read(folder: Folder) -> dict[str, Any] | None:
-    if folder.read(_RECORD) is None:
-        return None
-    return storage.read_json(folder.place / _RECORD, FORMAT)
+def _configs(record: dict[str, Any]) -> tuple[settings.AnyRun, settings.AnyRun]:
+    """The config as the user gave it, and as the run resolved it. Parsing adds any newer keys."""
+    return settings.from_config(record["given"]), settings.from_config(record["config"])
 
 
 def _compare(folder: Folder, before: dict[str, Any], now: dict[str, Any]) -> None:

@@ -39,21 +39,21 @@ def read(trial: Trial) -> Result:
     model = trial.folder / saved_model.FINAL
     if not folders.at(trial.folder).has(f"{saved_model.FINAL}/{saved_model.MANIFEST}"):
         return Result(trial, "not finished")
-    from red_jax.pipeline import workdir  # It imports JAX, which --help need not wait for.
+    from red_jax.pipeline import migration, workdir  # They import JAX, which is slow for --help.
 
     try:
         manifest = storage.read_json(model / saved_model.MANIFEST, saved_model.FORMAT)
         flagged = dict(config_flags.overrides(trial.flags[2:]))  # After --config and --workdir.
-        wanted = workdir.with_stored_defaults(folders.at(trial.folder), trial.config, flagged)
-        given = manifest.get("given") or saved_model.config_of(manifest)
+        record = workdir.read(folders.at(trial.folder))
+        wanted = migration.with_stored_defaults(record, trial.config, flagged)
+        given = saved_model.upgraded_config(
+            manifest.get("given") or manifest["config"], manifest["format"]
+        )
         stored = settings.from_config(provenance.with_local_paths(given, wanted.model_dump()))
-        if stored.replace(mesh=wanted.mesh) != wanted:
+        origins = manifest.get("provenance", {}).get("parts", {})
+        if stored.replace(mesh=wanted.mesh) != wanted or _has_other_code(wanted, origins):
             return Result(trial, "has other settings")  # `train` resumes it or says what differs.
-        if isinstance(wanted, settings.GeneratorRun):
-            code = manifest.get("provenance", {}).get("parts", {}).get("generator", {}).get("code")
-            if (code or {}) != user_functions.fingerprints(user_functions.load(wanted.loss)):
-                return Result(trial, "has other settings")
-        if _has_other_data(wanted, manifest.get("provenance", {}).get("parts", {})):
+        if _has_other_data(wanted, origins):
             return Result(trial, "has other data")
         steps = (model / trial.config.task / "weights").iterdir()
         step = max((path for path in steps if path.name.isdigit()), key=lambda p: int(p.name))
@@ -82,16 +82,18 @@ def table(results: Sequence[Result]) -> tables.Table:
     return tables.Table(caption, [*first.values, *names, "step", "status"], rows)
 
 
+def _has_other_code(config: settings.AnyRun, origins: Mapping[str, Any]) -> bool:
+    own = user_functions.load(config.loss) if isinstance(config, settings.GeneratorRun) else {}
+    return origins.get("generator", {}).get("code", {}) != user_functions.fingerprints(own)
+
+
 def _has_other_data(config: settings.AnyRun, origins: Mapping[str, Any]) -> bool:
     """Whether a corpus that the trial learned from has been edited since."""
     for kind, origin in origins.items():
-        data: settings.Source = config.data
-        if isinstance(config, settings.PredictorRun) and kind in settings.PUBLIC_SETS:
-            data = config.labeller_data(kind)
-        if not origin.get("borrowed"):
-            with contextlib.suppress(errors.UserError):  # The table may be read on another machine.
-                if origin["corpus"]["fingerprint"] not in sources.fingerprints(**data.reading()):
-                    return True
+        now = sources.fingerprints(**settings.source_of(config, kind).reading())
+        with contextlib.suppress(errors.UserError):  # The table may be read on another machine.
+            if not origin.get("borrowed") and origin["corpus"]["fingerprint"] not in now:
+                return True
     return False
 
 

@@ -8,8 +8,8 @@ import pytest
 import transformers
 
 from red_jax import UserError, records
-from red_jax.checkpoints import families, saved_model
-from red_jax.exporting import folder, format_2_files, safetensors_files, source
+from red_jax.checkpoints import families, format_2, saved_model
+from red_jax.exporting import folder, safetensors_files, source
 from tests import llama_files
 from tests.exporting import saved_decoders
 from tests.exporting.saved_decoders import CHAT, FORMATS
@@ -77,12 +77,12 @@ def test_the_config_describes_the_same_decoder(scaling):
     config = llama_files.CONFIG | {"rope_scaling": scaling, "rope_theta": 5e5, "head_dim": 12}
     config |= {"mlp_bias": True, "tie_word_embeddings": False, "rms_norm_eps": 1e-5}
     sizes = families.describe(config, "toy")
-    files = format_2_files.tokenizer(saved_decoders.part_of(MODEL), sizes).files
+    files = format_2.exported_tokenizer(saved_decoders.part_of(MODEL).featuriser(), sizes).files
     assert families.describe(json.loads(files["config.json"]), "export") == sizes
 
 
 def test_a_width_that_is_no_multiple_of_the_heads_is_refused_as_transformers_would(tmp_path):
     stored = source.read(saved_model.find(MODEL))
-    tokenizer = format_2_files.tokenizer(stored.part, stored.sizes.replace(heads=6))
+    tokenizer = format_2.exported_tokenizer(stored.part.featuriser(), stored.sizes.replace(heads=6))
     with pytest.raises(UserError, match="not a multiple of the number of attention heads"):
         safetensors_files.write_merged(dataclasses.replace(stored, tokenizer=tokenizer), tmp_path)

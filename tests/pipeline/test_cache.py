@@ -68,7 +68,7 @@ def test_a_run_of_an_earlier_release_finds_the_stages_of_that_release(tmp_path, 
     monkeypatch.setenv("RED_JAX_CACHE", str(tmp_path))
     stored = tmp_path / f"stages/emobert-{storage.fingerprint({'red_jax': '0.1.0', 'seed': 0})}"
     storage.write_text(stored / "done.json", json.dumps({"seconds": 1}))
-    begun_with = workdir.stored_code(folders.at(processes.ROOT / "tests/formats/2/run"))
+    begun_with = workdir.read(folders.at(processes.ROOT / "tests/formats/2/run"))["code"]
     assert set(begun_with.values()) == {migration.UNDIGESTED}
     with cache.resuming(begun_with):
         assert cache.stage("emobert", {"seed": 0}, pytest.fail) == stored

@@ -3,7 +3,7 @@ import pytest
 from red_jax import defaults, errors
 from red_jax.config import settings
 from red_jax.corpora import dataset, jsonl, seen, sources
-from red_jax.pipeline import cache, corpus
+from red_jax.pipeline import cache, corpus, migration
 from red_jax.system import storage
 
 
@@ -25,15 +25,15 @@ def test_a_new_run_rereads_what_an_earlier_reader_cached_and_an_old_run_keeps_it
 
     first = sources.fingerprint(**source.reading(), reader=1)
     cache.stage("corpus", {"source": first}, as_the_first_reader_did)
-    new, old = corpus.prepare(source), corpus.prepare(source, [first])
+    new, old = corpus.prepare(source), migration.prepare_corpus(source, [first])
     assert (replies(new), new.counts["dialogues"]) == ([], 1) and new.fingerprint != first
     assert (replies(old), old.fingerprint) == (["nan"], first)
 
 
 def test_an_old_run_whose_cache_is_gone_rereads_under_its_own_fingerprint(source):
     first = sources.fingerprint(**source.reading(), reader=1)
-    assert corpus.prepare(source, [first]).fingerprint == first
-    assert corpus.prepare(source, ["that of other files"]).fingerprint != first
+    assert migration.prepare_corpus(source, [first]).fingerprint == first
+    assert migration.prepare_corpus(source, ["that of other files"]).fingerprint != first
 
 
 def test_a_corpus_that_is_edited_while_it_is_read_is_not_cached(source, tmp_path, monkeypatch):

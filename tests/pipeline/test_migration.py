@@ -9,7 +9,7 @@ from red_jax import errors
 from red_jax.checkpoints import saved_model
 from red_jax.config import config_flags, settings
 from red_jax.corpora import sources
-from red_jax.pipeline import workdir
+from red_jax.pipeline import migration, workdir
 from red_jax.recipes import Recipe, choose
 from red_jax.sweeps import grid, results
 from red_jax.system import folders
@@ -22,7 +22,8 @@ STORED = json.loads(RECORD.read_text())
 def resumed(folder, *words):
     config = config_flags.load(*config_flags.locate("configs/epimeed_plus.py:cpu"), words)
     folder = folders.at(folder)
-    config = workdir.with_stored_defaults(folder, config, dict(config_flags.overrides(words)))
+    flagged = dict(config_flags.overrides(words))
+    config = migration.with_stored_defaults(workdir.read(folder), config, flagged)
     workdir.check(folder, config)
     return config
 

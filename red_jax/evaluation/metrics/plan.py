@@ -125,10 +125,8 @@ def _to_leave_out(
 def _labeller_data(model: saved_model.SavedModel, kind: str) -> settings.Source:
     """Returns what one of a model's labellers was trained on."""
     run = settings.from_config(model.config)
-    if not isinstance(run, settings.PredictorRun):
-        return run.data
-    if not (trained := getattr(run, kind).trained):
-        return run.labeller_data(kind)
+    if kind == run.task or not (trained := getattr(run, kind).trained):
+        return settings.source_of(run, kind)
     with contextlib.suppress(errors.UserError):
         if (origin := saved_model.find(trained)).config != model.config:
             return _labeller_data(origin, kind)
