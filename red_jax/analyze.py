@@ -38,7 +38,7 @@ def main(words: Sequence[str]) -> None:
     if not (_INPUT.value and _OUTPUT.value):
         raise errors.UserError("Give --input and --output.")
     thresholds = _thresholds(_THRESHOLDS.value)
-    page.libraries()
+    page.plotly()
     output = folder.check_output(_OUTPUT.value, _FILES, statistics.FORMAT, [_INPUT.value])
     saved = saved_model.find(_MODEL.value) if _MODEL.value else None
     source = input_source.validate(_INPUT.value, _COLUMNS.value)

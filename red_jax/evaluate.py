@@ -60,22 +60,17 @@ def main(words: Sequence[str]) -> None:
         return
     if not ((_MODELS.value or _REPLIES.value or _ENDPOINTS.value) and _OUTPUT.value):
         raise errors.UserError("Give --output, and at least one --model, --endpoint or --replies.")
-    page.libraries()
-    inputs = list(
-        filter(None, [*_REPLIES.value, *_ENDPOINTS.value, _SOURCE.value, _WORD_VECTORS.value])
-    )
+    page.plotly()
+    named = *_REPLIES.value, *_ENDPOINTS.value, _SOURCE.value, _WORD_VECTORS.value
+    inputs = list(filter(None, named))
     cli.check_output(None, inputs)
     output = folder.check_output(_OUTPUT.value, report.FILES, results.FORMAT, inputs)
     vectors = pathlib.Path(_WORD_VECTORS.value).expanduser() if _WORD_VECTORS.value else None
     if vectors:
         word_vectors.check(vectors)
     plan = _plan()
-    if (
-        plan.models
-        and (plan.source or not plan.files)
-        and not _SOURCE.value
-        and _SPLIT.value in ("train", "all")
-    ):
+    on_own_source = plan.models and (plan.source or not plan.files) and not _SOURCE.value
+    if on_own_source and _SPLIT.value in ("train", "all"):
         _LOG.warning("--split=%s scores the models on their own training data.", _SPLIT.value)
 
     # JAX takes seconds to import, so the flags are checked first.

@@ -34,6 +34,8 @@ _HOST = flags.DEFINE_string("host", "127.0.0.1", "serve: The address to listen o
 _PORT = flags.DEFINE_integer("port", 8001, "serve: The port. 0 takes a free one.", 0, 65535)
 flags.adopt_module_key_flags(safety_flags)
 
+_LOG = logging.getLogger("red_jax")
+
 
 def create(folder: pathlib.Path) -> None:
     if not _REPLIES.value:
@@ -48,13 +50,13 @@ def create(folder: pathlib.Path) -> None:
     written = replies.read(*_REPLIES.value)
     batches = design.batches(written, chosen)
     store.create(folder, chosen, batches, consent)
-    logging.getLogger("red_jax").info(
+    _LOG.info(
         f"Made {folder}. Systems: {len(written.systems)}; dialogues: {sum(map(len, batches))}; "
         f"batches: {len(batches)}; raters for each: {chosen.raters}; "
         f"places to fill: {len(batches) * chosen.raters}."
     )
     if chosen.completion_code and min(chosen.max_batches, len(batches)) > 1:
-        logging.getLogger("red_jax").warning(
+        _LOG.warning(
             "A rater may do several batches, but Prolific pays one reward for each submission. "
             "Create it with --max_batches=1, or pay for the others with `report --batch_pay`."
         )
@@ -78,8 +80,8 @@ def write_report(folder: pathlib.Path) -> None:
         print(report.headline(summary), end="\n\n", file=output)
         print(tables.to_markdown(report.table(summary)), end="", file=output)
     for note in summary["payment_notes"]:
-        logging.getLogger("red_jax").info(note)
-    logging.getLogger("red_jax").info(f"Wrote {folder / 'report.html'} and the files beside it.")
+        _LOG.info(note)
+    _LOG.info(f"Wrote {folder / 'report.html'} and the files beside it.")
 
 
 def main(words: Sequence[str]) -> None:

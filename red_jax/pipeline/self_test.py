@@ -2,19 +2,17 @@
 
 import contextlib
 import functools
-import importlib.metadata
 import platform
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 import optax
 
-import red_jax
 from red_jax import errors, recipes
 from red_jax.checkpoints import store
 from red_jax.config import settings
@@ -28,11 +26,10 @@ from red_jax.pipeline import workdir
 from red_jax.runtime import hardware as hardware_lib
 from red_jax.runtime import hosts, sharding
 from red_jax.runtime.hardware import Hardware
-from red_jax.system import folders
+from red_jax.system import folders, provenance
 from red_jax.tasks.generation import GeneratorTask
 from red_jax.training import loader, step, throughput
 
-_LIBRARIES = ("jax", "jaxlib", "libtpu", "jax-cuda12-plugin", "flax", "optax", "orbax-checkpoint")
 _SIZES = Architecture(
     vocabulary=4000, positions=32, width=300, heads=6, hidden=1200, layers=1, decoder_layers=1,
     dropout=0.1, label_embedding=True, communication_embedding=True,
@@ -49,8 +46,10 @@ class _MismatchError(Exception):
 
 def run(address: str | None, show: Callable[[str], None]) -> bool:
     """Runs every check on every host. `address` is a work folder that they share."""
-    for line in _describe():
-        show(line)
+    facts = provenance.environment()
+    show(f"red_jax {facts['red_jax']}, Python {facts['python']} on {platform.platform()}")
+    show(", ".join(f"{name} {version}" for name, version in facts["libraries"].items()))
+    show(f"{jax.device_count()} x {jax.devices()[0].device_kind}, on {hosts.count()} host(s)")
     checks: dict[str, Callable[[], str]] = {
         "compiler": _compiler,
         "update in float32": functools.partial(_update, "float32"),
@@ -71,16 +70,6 @@ def run(address: str | None, show: Callable[[str], None]) -> bool:
     show(f"speed {_speed()}")
     show("All is well." if passed else "Something is wrong. Please report all of the above.")
     return passed
-
-
-def _describe() -> Iterator[str]:
-    yield f"Python {platform.python_version()} on {platform.platform()}"
-    versions = [f"red_jax {red_jax.__version__}"]
-    for name in _LIBRARIES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions.append(f"{name} {importlib.metadata.version(name)}")
-    yield ", ".join(versions)
-    yield f"{jax.device_count()} x {jax.devices()[0].device_kind}, on {hosts.count()} host(s)"
 
 
 def _compiler() -> str:

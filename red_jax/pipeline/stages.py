@@ -156,9 +156,8 @@ def _plan(
                     "template, since no other generator can choose its own controls."
                 )
         elif takes_controls and config.predictor.trained:
-            later["predictor"] = lent = Trained(
-                saved_model.find(config.predictor.trained), "predictor"
-            )
+            lender = saved_model.find(config.predictor.trained)
+            later["predictor"] = lent = Trained(lender, "predictor")
             plans.check_predictor(lent.folder, generator)
         elif takes_controls:
             later["predictor"] = plans.predictor(config, corpus)
@@ -166,15 +165,12 @@ def _plan(
     else:
         later["predictor"] = plans.predictor(config, corpus)
 
-    labellers: dict[str, Plan | Trained] = {}
-    for kind, stage in (("emobert", config.emobert), ("epitome", config.epitome)):
-        if stage.trained:
-            labellers[kind] = Trained(saved_model.find(stage.trained), kind)
-        else:
-            labellers[kind] = plans.labeller(
-                stage, config.size, prepare(config.labeller_data(kind))
-            )
-    return labellers | later
+    def labeller(kind: str) -> Plan | Trained:
+        if (stage := getattr(config, kind)).trained:
+            return Trained(saved_model.find(stage.trained), kind)
+        return plans.labeller(stage, config.size, prepare(config.labeller_data(kind)))
+
+    return {kind: labeller(kind) for kind in settings.PUBLIC_SETS} | later
 
 
 def _earlier_stages(
@@ -214,10 +210,8 @@ def _earlier_stages(
 
 def _note_prompts(planned: dict[str, Plan | Trained], own: Plan, model: pathlib.Path) -> None:
     """Records the training prompts, with those of any of our models that this one builds on."""
-    if (
-        own.part.spec.kind in settings.PUBLIC_SETS
-        or (stored := seen.read(own.corpus.folder)) is None
-    ):
+    stored = seen.read(own.corpus.folder)
+    if stored is None or own.part.spec.kind in settings.PUBLIC_SETS:
         return
     earlier: list[saved_model.SavedModel] = []
     for plan in (planned[kind] for kind in planned.keys() - settings.PUBLIC_SETS):

@@ -16,7 +16,7 @@ import red_jax
 
 _LIBRARIES = (
     "jax", "jaxlib", "libtpu", "flax", "optax", "orbax-checkpoint", "numpy", "sentencepiece",
-    "tokenizers", "transformers", "tensorflow-datasets",
+    "tokenizers", "transformers", "tensorflow-datasets", "jax-cuda12-plugin",
 )  # fmt: skip
 _URL = re.compile(r"\b(https?://)(?:\S*@)?([^\s?#]*)\S*", re.IGNORECASE)
 # A whole value or, in a model card, what is between backticks.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#f0e442")
 
-# A line of a label, in characters and pixels. A narrow chart is as wide as a phone.
+# A line of a label, in characters and pixels. Plotly does not wrap lines itself.
 _LINE_ABOVE, _LINE_BESIDE, _LINE_HEIGHT = 40, 18, 16
 
 Interval = tuple[float, float]
@@ -46,7 +46,8 @@ def bars(
     most: float | None = None,
 ) -> Chart:
     """Returns a horizontal bar for each category and series, on an axis that ends at `most`."""
-    places, labels = list(range(len(categories))), [_wrap(c, _LINE_BESIDE) for c in categories]
+    places = list(range(len(categories)))
+    labels = [textwrap.fill(name, _LINE_BESIDE) for name in categories]
     common = {"type": "bar", "orientation": "h", "y": places, "hoverinfo": "x+name"}
     traces = [{"name": name, "x": values, **common} for name, values in series.items()]
     lines = max(label.count("\n") + 1 for label in labels)
@@ -75,7 +76,7 @@ def estimates(
     """
     traces, labels, y = [], [], 0  # The vertical axis is in pixels.
     for index, (name, value) in enumerate(values.items()):
-        label, colour = _wrap(name, _LINE_ABOVE), COLOURS[index % len(COLOURS)]
+        label, colour = textwrap.fill(name, _LINE_ABOVE), COLOURS[index % len(COLOURS)]
         corner = {"x": 0, "xref": "paper", "xanchor": "left", "y": y, "yanchor": "top"}
         labels.append({"text": label, "align": "left", "showarrow": False, **corner})
         y += _LINE_HEIGHT * (label.count("\n") + 1) + 12
@@ -112,32 +113,19 @@ def confusion(caption: str, names: Sequence[str], counts: Sequence[Sequence[int]
         "colorscale": [[0, "#f3f6f9"], [1, COLOURS[0]]],
         "showscale": not is_small,
     }
+    side = 200 + 16 * len(names)
+    # By default, Plotly takes a class named "2024" for a number, and drops crowded labels.
+    categories = {"type": "category", "dtick": 1, "showgrid": False}
     layout = {
-        "height": 280 if is_small else 200 + 16 * len(names),
-        "xaxis": _categories("predicted") | {"showgrid": False},
-        "yaxis": _categories("true") | {"showgrid": False, "autorange": "reversed"},
+        "height": 280 if is_small else side,
+        "xaxis": _axis("predicted") | categories,
+        "yaxis": _axis("true") | categories | {"autorange": "reversed"},
     }
-    return Chart(
-        caption,
-        [trace],
-        layout,
-        wide=not is_small,
-        least_width=0 if is_small else 200 + 16 * len(names),
-    )
-
-
-def _wrap(label: str, width: int) -> str:
-    """Plotly breaks no lines by itself."""
-    return textwrap.fill(label, width)
+    return Chart(caption, [trace], layout, wide=not is_small, least_width=0 if is_small else side)
 
 
 def _axis(title: str) -> dict[str, Any]:
     return {"title": {"text": title}, "automargin": True}
-
-
-def _categories(title: str = "") -> dict[str, Any]:
-    # By default, Plotly takes a system named "2024" for a number, and drops crowded labels.
-    return _axis(title) | {"type": "category", "dtick": 1}
 
 
 def _escape(value: Any) -> Any:

@@ -6,6 +6,8 @@ import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jinja2
+
 import red_jax
 from red_jax.evaluation.reports import charts, tables
 from red_jax.system import extras
@@ -37,14 +39,13 @@ class Section(NamedTuple):
     blocks: Sequence[Block]
 
 
-def libraries() -> tuple[Any, Any]:
-    """Returns Jinja and Plotly. A command calls it first, to fail early if they are missing."""
-    return extras.require("jinja2", "report"), extras.require("plotly.offline", "report")
+def plotly() -> Any:
+    """A command calls this first, to fail early if Plotly is missing."""
+    return extras.require("plotly.offline", "report")
 
 
 def render(title: str, lead: str, sections: Sequence[Section]) -> str:
     """Returns the page. Every string in it is escaped, and sections with no blocks are left out."""
-    jinja2, plotly = libraries()
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,
@@ -55,7 +56,7 @@ def render(title: str, lead: str, sections: Sequence[Section]) -> str:
     environment.filters["show"] = tables.show
     environment.filters["kind"] = lambda block: type(block).__name__
     # A browser hashes a script after turning its line ends into LF.
-    scripts = [plotly.get_plotlyjs().replace("\r\n", "\n"), _asset("page.js")]
+    scripts = [plotly().get_plotlyjs().replace("\r\n", "\n"), _asset("page.js")]
     return environment.get_template("page.html").render(
         title=title,
         lead=lead,
