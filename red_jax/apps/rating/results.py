@@ -12,7 +12,7 @@ import numpy as np
 from red_jax.apps.rating import statistics, store
 from red_jax.apps.rating.design import GRADES, Design
 
-FORMAT = 1
+FORMAT = 2  # Format 1 also listed the batches behind each decision.
 
 _ASSIGNMENTS = """
     SELECT rater, platform_id, batch, code,
