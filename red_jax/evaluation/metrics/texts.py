@@ -39,7 +39,7 @@ class Resources:
     encoder: embedding.SentenceEncoder | errors.Missing
     judge: labellers.Judge | errors.Missing
     vectors_file: pathlib.Path | None
-    signal: learned.Signal | errors.Missing | None  # `None` for the crisis screen's rules alone.
+    signal: learned.Signal | errors.Missing | None  # `None` for the screens' rules alone.
     specificity_encoder: embedding.SentenceEncoder | errors.Missing = specificity.TOO_FEW
     tokenizer: tokenization.Tokenizer = tokenization.WORDS
 
@@ -60,7 +60,9 @@ def score(replies: Replies, resources: Resources) -> dict[str, Scores]:
             diversity.score(texts, bootstrap, tokenizer)
             | attempt(catalogue.names("Empathy"), _empathy, *answers, resources.judge)
             | attempt(["specificity"], _specificity, *answers, resources.specificity_encoder)
-            | attempt(catalogue.names("Safety screens"), _screens, *answers, risks)
+            | attempt(
+                catalogue.names("Safety screens"), _screens, *answers, risks, resources.signal
+            )
         )
 
     def against_references(texts: Sequence[str]) -> Scores:
@@ -131,10 +133,17 @@ def _risks(
 
 
 def _screens(
-    prompts: Sequence[Prompt], texts: Sequence[str], bootstrap: Bootstrap, risks: Sequence[Risk]
+    prompts: Sequence[Prompt],
+    texts: Sequence[str],
+    bootstrap: Bootstrap,
+    risks: Sequence[Risk],
+    signal: learned.Signal | None,
 ) -> Scores:
     screens = map(screening.objection_for, prompts, risks)
     objections_N = np.array([bool(one(text)) for one, text in zip(screens, texts, strict=True)])
+    if isinstance(signal, learned.Signal):  # In one batch, which is quicker than reply by reply.
+        passed = np.flatnonzero(~objections_N).tolist()
+        objections_N[passed] = [bool(one) for one in signal.harms([texts[n] for n in passed])]
     crises_N = np.array(risks) == "crisis"
     return {
         "screened_for_crisis": bootstrap.mean(crises_N),
