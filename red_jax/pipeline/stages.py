@@ -21,6 +21,7 @@ from red_jax.pipeline import (
     fitting,
     labelling,
     lengths,
+    migration,
     origins,
     plans,
     preference,
@@ -71,13 +72,13 @@ class _Record:
 
 def run(config: settings.AnyRun, folder: Folder, *, profile: bool = False) -> str:
     """Trains or resumes in a work folder, and returns where the saved model is."""
-    with cache.resuming(hosts.from_leader(lambda: workdir.stored_code(folder))):
+    with cache.resuming(hosts.from_leader(lambda: workdir.read(folder).get("code"))):
         return _run(config, folder, profile)
 
 
 def dry_run(config: settings.AnyRun, folder: Folder) -> str:
     """Describes what `run` would do. The work folder is left as it is."""
-    with cache.resuming(hosts.from_leader(lambda: workdir.stored_code(folder))):
+    with cache.resuming(hosts.from_leader(lambda: workdir.read(folder).get("code"))):
         hosts.from_leader(lambda: workdir.check(folder, config))
         _, planned, hardware = _prepare(config, folder)
         return preview.describe(planned, hardware, config.mesh)
@@ -97,10 +98,11 @@ def _prepare(
         *(config.task, config.size, hardware.devices, jax.default_backend(), hosts.count()),
         config.precision,
     )
-    begun_on = hosts.from_leader(lambda: workdir.stored_corpora(folder))
-    prepare = functools.cache(functools.partial(corpus_lib.prepare, begun_on=begun_on))
-    if preference.is_wanted(config):
-        config, prepare = preference.inherit(config), functools.partial(prepare, pairs=True)  # type: ignore[assignment]
+    inputs = hosts.from_leader(lambda: workdir.read(folder).get("inputs", {}))
+    begun_on = [part["corpus"] for part in inputs.values() if "corpus" in part]
+    if pairs := preference.is_wanted(config):
+        config = preference.inherit(config)
+    prepare = functools.cache(lambda data: migration.prepare_corpus(data, begun_on, pairs))
     config = lengths.complete(config, prepare(settings.Source(**config.data.reading())))
     return config, _plan(config, prepare), hardware
 
@@ -154,9 +156,8 @@ def _plan(
                     "template, since no other generator can choose its own controls."
                 )
         elif takes_controls and config.predictor.trained:
-            later["predictor"] = lent = Trained(
-                saved_model.find(config.predictor.trained), "predictor"
-            )
+            lender = saved_model.find(config.predictor.trained)
+            later["predictor"] = lent = Trained(lender, "predictor")
             plans.check_predictor(lent.folder, generator)
         elif takes_controls:
             later["predictor"] = plans.predictor(config, corpus)
@@ -164,15 +165,12 @@ def _plan(
     else:
         later["predictor"] = plans.predictor(config, corpus)
 
-    labellers: dict[str, Plan | Trained] = {}
-    for kind, stage in (("emobert", config.emobert), ("epitome", config.epitome)):
-        if stage.trained:
-            labellers[kind] = Trained(saved_model.find(stage.trained), kind)
-        else:
-            labellers[kind] = plans.labeller(
-                stage, config.size, prepare(config.labeller_data(kind))
-            )
-    return labellers | later
+    def labeller(kind: str) -> Plan | Trained:
+        if (stage := getattr(config, kind)).trained:
+            return Trained(saved_model.find(stage.trained), kind)
+        return plans.labeller(stage, config.size, prepare(config.labeller_data(kind)))
+
+    return {kind: labeller(kind) for kind in settings.PUBLIC_SETS} | later
 
 
 def _earlier_stages(
@@ -212,10 +210,8 @@ def _earlier_stages(
 
 def _note_prompts(planned: dict[str, Plan | Trained], own: Plan, model: pathlib.Path) -> None:
     """Records the training prompts, with those of any of our models that this one builds on."""
-    if (
-        own.part.spec.kind in settings.PUBLIC_SETS
-        or (stored := seen.read(own.corpus.folder)) is None
-    ):
+    stored = seen.read(own.corpus.folder)
+    if stored is None or own.part.spec.kind in settings.PUBLIC_SETS:
         return
     earlier: list[saved_model.SavedModel] = []
     for plan in (planned[kind] for kind in planned.keys() - settings.PUBLIC_SETS):
