@@ -116,3 +116,13 @@ def test_int8_weights_give_nearly_the_loss_of_float_ones_despite_a_huge_feature(
     x_ND[:, 0], weight_FD[:, 0] = 100, 0
     error_NF = int8.product(x_ND, int8.quantise(weight_FD)) - x_ND @ weight_FD.T
     assert np.std(error_NF) < 0.07 * np.std(x_ND @ weight_FD.T)  # Unrotated, it would be 0.23.
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_a_decoding_loop_makes_no_wide_copy_of_int8_weights(rows):
+    def loop(weight, x_ND, steps):
+        return jax.lax.fori_loop(0, steps, lambda _, x: int8.product(x, weight), x_ND)
+
+    weight = jax.eval_shape(int8.quantise, jax.ShapeDtypeStruct((4096, 4096), jnp.float32))
+    lowered = jax.jit(loop).lower(weight, jnp.ones((rows, 4096)), 3)
+    assert lowered.compile().memory_analysis().temp_size_in_bytes < 4096 * 4096 / 8
