@@ -53,7 +53,7 @@ def project(x: jax.Array, weight_FD: Any, *, few_rows: bool) -> jax.Array:
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def product(x: jax.Array, weight_FD: Any) -> jax.Array:
         whole_FD = kernels.from_bits(sharding.gather(weight_FD)).astype(x.dtype)
-        return kernels.dense_product(x, kernels.transpose(whole_FD))
+        return kernels.dense_product(x, whole_FD, transposed=True)
 
     return product(x, weight_FD)
 

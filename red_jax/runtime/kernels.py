@@ -57,15 +57,19 @@ def transpose(x_MN: jax.Array) -> jax.Array:
     return _row_major_transpose(x_MN) if x_MN.dtype == jnp.bfloat16 else x_MN.T
 
 
-def dense_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Returns `x @ kernel`, for our dense layers."""
+def dense_product(x: jax.Array, kernel: jax.Array, *, transposed: bool = False) -> jax.Array:
+    """Returns `x @ kernel`, or `x @ kernel.T`. In bfloat16, a CPU never copies the kernel."""
+
+    def plain(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        return x @ (kernel.T if transposed else kernel)
 
     def fast(x: jax.Array, kernel: jax.Array) -> jax.Array:
-        return _bfloat16_product(x.reshape(-1, len(kernel)), kernel).reshape(*x.shape[:-1], -1)
+        y_NF = _bfloat16_product(x.reshape(-1, x.shape[-1]), kernel, transposed)
+        return y_NF.reshape(*x.shape[:-1], -1)
 
     if x.dtype != jnp.bfloat16:
-        return x @ kernel
-    return jax.lax.platform_dependent(x, kernel, cpu=fast, default=jnp.matmul)
+        return plain(x, kernel)
+    return jax.lax.platform_dependent(x, kernel, cpu=fast, default=plain)
 
 
 @jax.custom_vjp
@@ -130,14 +134,18 @@ def _row_major_transpose(x_MN: jax.Array) -> jax.Array:
     return cpu_barrier(x_MN.T.ravel()).reshape(x_MN.shape[::-1])
 
 
-@jax.custom_vjp
-def _bfloat16_product(x_ND: jax.Array, kernel_DF: jax.Array) -> jax.Array:
-    return matmul(x_ND, kernel_DF).astype(x_ND.dtype)
+@functools.partial(jax.custom_vjp, nondiff_argnums=[2])
+def _bfloat16_product(x_ND: jax.Array, kernel: jax.Array, transposed: bool) -> jax.Array:
+    axes = "nd,fd->nf" if transposed else "nd,df->nf"
+    y_NF = jnp.einsum(axes, x_ND, kernel, preferred_element_type=jnp.float32)
+    return cpu_barrier(y_NF).astype(x_ND.dtype)
 
 
-def _bfloat16_gradients(inputs: tuple[jax.Array, ...], dy_NF: jax.Array) -> tuple[jax.Array, ...]:
-    x_ND, kernel_DF = inputs
-    return _bfloat16_product(dy_NF, transpose(kernel_DF)), _bfloat16_product(transpose(x_ND), dy_NF)
+def _bfloat16_gradients(transposed: bool, inputs: Any, dy_NF: jax.Array) -> tuple[jax.Array, ...]:
+    x_ND, kernel = inputs
+    left, right = (dy_NF, x_ND) if transposed else (x_ND, dy_NF)
+    dkernel = _bfloat16_product(transpose(left), right, False)
+    return _bfloat16_product(dy_NF, kernel, not transposed), dkernel
 
 
-_bfloat16_product.defvjp(lambda *inputs: (_bfloat16_product(*inputs), inputs), _bfloat16_gradients)
+_bfloat16_product.defvjp(lambda *args: (_bfloat16_product(*args), args[:2]), _bfloat16_gradients)
