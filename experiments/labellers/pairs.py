@@ -18,11 +18,8 @@ from red_jax.records import Dialogue, Empathy, Mechanism, Turn
 _MARK = re.compile(r"\[([EIX])([12]) ([^\]]+)\]")
 
 
-def main() -> None:
-    public = list(sources.read("epitome"))
-    training = [one for one in public if one.split == "train"]
-    for dialogue in [*public, *written(), *mismatched(training)]:
-        print(jsonl.dumps(dialogue))
+def with_extra(public: Sequence[Dialogue]) -> list[Dialogue]:
+    return [*public, *written(), *mismatched([one for one in public if one.split == "train"])]
 
 
 def mismatched(training: Sequence[Dialogue]) -> Iterator[Dialogue]:
@@ -51,4 +48,4 @@ def rated_reply(marked: str) -> Turn:
 
 
 if __name__ == "__main__":
-    main()
+    print(*map(jsonl.dumps, with_extra(list(sources.read("epitome")))), sep="\n")

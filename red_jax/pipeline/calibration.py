@@ -20,8 +20,8 @@ _LOG = logging.getLogger(__name__)
 _PLAIN = parts.Decision()
 # Logit adjustment (Menon et al. 2021) divides each level's probability by its share of the training
 # split, to this power. A validation split has too few of the rare levels to choose the power, so it
-# is from cross-validating a linear model on EPITOME's training split.
-_ADJUSTMENT = 0.75
+# is from cross-validating the included EPITOME.
+_ADJUSTMENT = 0.5
 
 _Rated = tuple[str, str, records.Empathy]  # A post, its response, and that one's levels.
 
