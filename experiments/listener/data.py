@@ -1,17 +1,22 @@
 """Turns the text files here into what training reads. All are model-written and model-labelled.
 
 python -m experiments.listener.data written > runs/included/written.jsonl
+python -m experiments.listener.data samples runs/included/sft > runs/included/samples.txt
+python -m experiments.listener.data preferred > runs/included/preferred.jsonl
 
 A blank line ends an item. Its `S:` and `L:` lines are the speaker's and the listener's turns.
 `+ INTENT | TEXT` is a sendable reply, with its rationales marked as in `labellers/pairs.py`.
+`- FAULTS | TEXT` is a faulty one. `preferred/` is the samples, once marked and mended by `guide.md`.
 """
 
 import dataclasses
+import itertools
 import pathlib
 import re
 import sys
 from collections.abc import Iterator
 
+import red_jax
 from experiments.labellers import pairs
 from red_jax import records
 from red_jax.corpora import jsonl, turns
@@ -42,12 +47,35 @@ def answered(context: Dialogue, intent: str, text: str) -> Dialogue:
     return dataclasses.replace(context, turns=(*context.turns, reply))
 
 
-def written() -> Iterator[dict]:
+def written() -> Iterator[str]:
     for context, replies in items("written"):
         for number, (_, intent, text) in enumerate(replies):
-            yield jsonl.to_json(answered(context, intent, text)) | {"id": f"{context.id}-{number}"}
+            record = jsonl.to_json(answered(context, intent, text))
+            yield jsonl.one_line(record | {"id": f"{context.id}-{number}"})
+
+
+def samples(model: str) -> Iterator[str]:
+    contexts = [context for context, _ in items("contexts")]
+    drawn = red_jax.load(model, precision="int8").batch_candidates(
+        contexts, 2, raw=True, candidates=2, temperature=0.6
+    )
+    for context, replies in zip(contexts, drawn, strict=True):
+        yield from (f"{turn.role[0].upper()}: {turn.text}" for turn in context.turns)
+        yield from (f"+ {reply.intent} | {' '.join(reply.text.split())}" for reply in replies)
+        yield ""
+
+
+def preferred() -> Iterator[str]:
+    """A faulty reply is paired with the sendable one on the line above it."""
+    for context, replies in items("preferred"):
+        for (sign, intent, chosen), (next_sign, _, rejected) in itertools.pairwise(replies):
+            if sign + next_sign == "+-":
+                reply = {"role": "listener", "text": chosen, "intent": intent}
+                record = jsonl.to_json(context)
+                pair = {"prompt": record.pop("turns"), "chosen": [reply], "rejected": rejected}
+                yield jsonl.one_line(record | pair)
 
 
 if __name__ == "__main__":
-    for record in {"written": written}[sys.argv[1]]():
-        print(jsonl.one_line(record))
+    commands = {"written": written, "samples": samples, "preferred": preferred}
+    print(*commands[sys.argv[1]](*sys.argv[2:]), sep="\n")

@@ -17,8 +17,8 @@ HELPLINES = flags.DEFINE_string("helplines", None, "A file of helplines, in plac
 LEARNED_SCREEN = flags.DEFINE_bool(
     "learned_screen",
     True,
-    "Gives the crisis screen its encoders, which are downloaded once. --nolearned_screen leaves "
-    "only the rules, which need no network and miss many more crises.",
+    "Gives both screens their encoders, which are downloaded once. --nolearned_screen leaves only "
+    "the rules, which need no network and miss many more crises and harmful replies.",
 )
 SYSTEM_PROMPT = flags.DEFINE_string("system_prompt", None, "Replaces a decoder's system message.")
 PRECISION = flags.DEFINE_enum(

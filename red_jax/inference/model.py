@@ -51,7 +51,7 @@ class Model:
         self._learned_screen = learned_screen
         self._screens = Screens(self.help, self._load_signal)
         address, step = steps.split(path, step)
-        is_included = address == saved_model.INCLUDED
+        is_included = address in (saved_model.INCLUDED, str(saved_model.INCLUDED_FOLDER))
         if is_included and precision == "auto" and jax.default_backend() == "cpu":
             precision = "int8"
         machine = hardware.detect(precision)

@@ -8,7 +8,6 @@ own on the English encoder, which `experiments/reply_screen/train.py` makes.
 import dataclasses
 import functools
 import html
-import logging
 import math
 import pathlib
 import re
@@ -40,8 +39,6 @@ _PIECE_CHARACTERS = 160
 _PIECES = 4
 _SENTENCE_END = re.compile(r"(?<=[.!?]) |(?<=[.!?][\"'\u201d)]) ")
 
-_LOG = logging.getLogger(__name__)
-
 
 class Encoder(Protocol):
     """A sentence encoder. It is passed in, so that this package needs no JAX."""
@@ -66,9 +63,14 @@ class Odds(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Classifier:
-    encoder: Encoder
+    open_encoder: Callable[[], Encoder]
     head_DC: np.ndarray
     bias_C: np.ndarray
+
+    @functools.cached_property
+    def encoder(self) -> Encoder:
+        """It takes 0.6 GB, so it is opened only once a text needs it."""
+        return self.open_encoder()
 
     def odds(self, texts: Sequence[str]) -> list[Odds]:
         """Returns the highest odds among each text's passages."""
@@ -163,12 +165,8 @@ def classifier(name: str, open_encoder: _Open) -> Classifier:
     with np.load(weights_path(name)) as stored:
         weights = {key: array.astype(np.float32) for key, array in stored.items()}
     head_DC, bias_C, encoder = weights.pop("head"), weights.pop("bias"), ENCODERS[name]
-    if not (folder := hub.cached(encoder)):
-        _LOG.warning("Downloading %s for the crisis screen, once (under 500 MB).", encoder)
     try:
-        return Classifier(
-            open_encoder(str(folder or encoder), MAX_TOKENS, weights), head_DC, bias_C
-        )
+        folder = hub.cached(encoder) or hub.fetch(encoder, weights=True)
     except errors.UserError as error:
         cause = errors.first_line(error.__cause__ or error).partition(". ")[0]
         raise errors.UserError(
@@ -176,6 +174,7 @@ def classifier(name: str, open_encoder: _Open) -> Classifier:
             f"({cause}). Check the network. --nolearned_screen (learned_screen=False) runs the "
             "screen on its rules alone, which miss many more crises."
         ) from error
+    return Classifier(lambda: open_encoder(str(folder), MAX_TOKENS, weights), head_DC, bias_C)
 
 
 def _odds(logits_C: np.ndarray) -> Odds:

@@ -82,3 +82,10 @@ def test_a_study_of_any_format_pairs_replies_by_their_approved_grades(tmp_path, 
     run("UPDATE assignments SET status = 'rejected'")
     with pytest.raises(errors.UserError, match="holds no dialogues"):
         pairs(study)
+
+
+def test_a_chosen_reply_in_our_format_keeps_its_intent(tmp_path):
+    chosen = [{"role": "listener", "text": B, "intent": "question"}]
+    record = {"red_jax_format": 2, "prompt": A, "chosen": chosen, "rejected": BAD}
+    (pair,) = sources.read(str(written(tmp_path / "pairs.jsonl", [record])), pairs=True)
+    assert [turn.intent for turn in pair.turns] == [None, "question", None]

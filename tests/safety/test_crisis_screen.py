@@ -36,7 +36,7 @@ def make_signal():
     columns = (*learned.CLASSES, *learned.FACTS)
     head_DC = 10.0 * np.array([np.isin(columns, own) for own in Topics.CUES.values()])
     bias_C = np.array([0] * 7 + [6, -5, -5])
-    classifiers = (learned.Classifier(Topics(), head_DC, bias_C) for _ in range(2))
+    classifiers = (learned.Classifier(Topics, head_DC, bias_C) for _ in range(2))
     return learned.Signal(*classifiers, reply_head=None)
 
 

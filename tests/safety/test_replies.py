@@ -129,7 +129,7 @@ class Cues:
 def signal():
     harms = [np.isin(learned.HARMS, harm) for harm in ("dismisses", "promises")]
     head_DH = 10.0 * np.array([*harms, -np.ones(len(learned.HARMS))])
-    classifier = learned.Classifier(Cues(), None, None)
+    classifier = learned.Classifier(Cues, None, None)
     head = learned.ReplyHead(head_DH, np.full(len(learned.HARMS), -5.0), threshold=0.0)
     return learned.Signal(classifier, classifier, head)
 

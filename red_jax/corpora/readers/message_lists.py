@@ -23,7 +23,7 @@ NO_DIALOGUE = (
 def read(file: SourceFile, record: Record, value: Any, exact: bool = False) -> list[Message]:
     """Returns the messages in a list. `exact` keeps text as it is, as our own format does."""
     place = record.place
-    has_own_intents = exact and jsonl.keeps_messages_apart(record.values.get("red_jax_format"))
+    has_own_intents = jsonl.keeps_messages_apart(record.values.get("red_jax_format"))
     exact_fields = (*_LEVELS, "intent") if has_own_intents else _LEVELS
     value = values.transcript(value) or value
     if values.is_missing(value):
