@@ -68,7 +68,7 @@ def _pack_part(source: pathlib.Path, base: str, target: pathlib.Path) -> None:
 
 def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
-    models = {kind: saved_model.find(flags.FLAGS[kind].value) for kind in _TERMS}
+    models = {kind: saved_model.find(str(flags.FLAGS[kind].value)) for kind in _TERMS}
     pack(models, saved_model.INCLUDED_FOLDER)
 
 

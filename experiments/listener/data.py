@@ -6,7 +6,7 @@ python -m experiments.listener.data preferred > runs/included/preferred.jsonl
 
 A blank line ends an item. Its `S:` and `L:` lines are the speaker's and the listener's turns.
 `+ INTENT | TEXT` is a sendable reply, with its rationales marked as in `labellers/pairs.py`.
-`- FAULTS | TEXT` is a faulty one. `preferred/` is the samples, once marked and mended by `guide.md`.
+`- FAULTS | TEXT` is a faulty one. `preferred/` has the samples, marked and mended by `guide.md`.
 """
 
 import dataclasses
@@ -14,7 +14,7 @@ import itertools
 import pathlib
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import red_jax
 from experiments.labellers import pairs
@@ -77,5 +77,6 @@ def preferred() -> Iterator[str]:
 
 
 if __name__ == "__main__":
+    commands: dict[str, Callable[..., Iterator[str]]]
     commands = {"written": written, "samples": samples, "preferred": preferred}
     print(*commands[sys.argv[1]](*sys.argv[2:]), sep="\n")

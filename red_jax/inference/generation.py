@@ -104,8 +104,9 @@ class TextGenerator:
         """Brings the cache up to these prompts, and returns its keys and values."""
         if cache.id_BS is None or cache.id_BS.shape != context.id.shape:
             module, rows = cast(Decoder, self.network.module), self.network.hardware.sharding(ROWS)
+            prompts, length = context.id.shape
             cache.id_BS = np.full(context.id.shape, -1)
-            cache.keys_and_values = module.empty_cache(self._params, *context.id.shape, rows)
+            cache.keys_and_values = module.empty_cache(self._params, prompts, length, rows)
         known_B = np.cumprod(cache.id_BS == context.id, axis=1).sum(axis=1, dtype=np.int32)
         cache.keys_and_values = self._reader(
             self._params, (context, cache.keys_and_values, known_B)

@@ -54,22 +54,22 @@ class Model:
         is_included = address in (saved_model.INCLUDED, str(saved_model.INCLUDED_FOLDER))
         if is_included and precision == "auto" and jax.default_backend() == "cpu":
             precision = "int8"
-        machine = hardware.detect(precision)
+        machine, untrained = hardware.detect(precision), None
         try:
             saved = saved_model.find(address)
         except saved_model.NotSavedError:
             if step is not None:
                 raise
             saved, untrained = prompted.load(address, machine)
-        else:
-            untrained = None
 
         def load(kind: str) -> Network:
-            has_step = step is not None and kind == saved.config["task"]
-            reader = steps.reader(address, saved, step) if has_step else None
+            reader = None
+            if step is not None and kind == saved.config["task"]:
+                reader = steps.reader(address, saved, step)
             network = untrained or Network.load(saved.part(kind), machine, reader)
-            is_prompted = system_prompt is not None and kind == "generator"
-            return prompted.with_prompt(network, system_prompt) if is_prompted else network
+            if system_prompt is not None and kind == "generator":
+                return prompted.with_prompt(network, system_prompt)
+            return network
 
         self._saved, self.parts, self.provenance = saved, saved.parts, saved.provenance
         self._networks = Networks({kind: functools.partial(load, kind) for kind in saved.parts})

@@ -120,14 +120,14 @@ def detect(
     if devices[0].platform != "cpu":
         return accelerator(mesh, precision)
     dtype = jnp.bfloat16 if precision == "bfloat16" else jnp.float32
-    sizes = {"microbatch_tokens": 2048, "loss_chunk": 512, "search_rows": 256}
+    sizes: dict[str, Any] = {"microbatch_tokens": 2048, "loss_chunk": 512, "search_rows": 256}
     return Hardware(mesh, dtype, align=8, **sizes, static_shapes=False, memory=_memory(mesh))
 
 
 def accelerator(mesh: Mesh, precision: settings.Precision) -> Hardware:
     """Returns the choices for a TPU or a GPU."""
     dtype = jnp.float32 if precision == "float32" else jnp.bfloat16
-    sizes = {"microbatch_tokens": 65536, "loss_chunk": 2048, "search_rows": 2048}
+    sizes: dict[str, Any] = {"microbatch_tokens": 65536, "loss_chunk": 2048, "search_rows": 2048}
     return Hardware(mesh, dtype, align=64, **sizes, static_shapes=True, memory=_memory(mesh))
 
 
