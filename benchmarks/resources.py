@@ -19,7 +19,8 @@ import jax
 from absl import flags
 
 from benchmarks import timing, workload
-from red_jax import cli, recipes
+from red_jax import cli
+from red_jax.config import recipes
 from red_jax.corpora import jsonl, sources
 from red_jax.runtime import hardware
 from red_jax.system import storage

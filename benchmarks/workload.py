@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import jax
 
-from red_jax import defaults, recipes
-from red_jax.config import config_flags, settings
+from red_jax import defaults
+from red_jax.config import config_flags, recipes, settings
 from red_jax.features.examples import Examples
 from red_jax.pipeline import corpus, fitting, labelling, lengths, plans
 from red_jax.runtime.hardware import Hardware

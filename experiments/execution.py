@@ -11,8 +11,7 @@ from typing import Any
 from etils import epath
 
 from experiments.design import Design, Evaluation
-from red_jax import recipes
-from red_jax.config import config_flags
+from red_jax.config import config_flags, recipes
 from red_jax.sweeps import grid, results, runner
 from red_jax.system import storage
 

@@ -10,18 +10,19 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from red_jax import cli, defaults, features, records
+from red_jax import cli, defaults, records
 from red_jax.checkpoints import parts, pretrained
 from red_jax.config import settings
 from red_jax.evaluation.metrics import resuming, sample
 from red_jax.evaluation.reports import replies
 from red_jax.features import examples
+from red_jax.features.featuriser import Features
 from red_jax.inference.generation import TextGenerator
 from red_jax.inference.network import Network
 from red_jax.runtime import hardware
 
 SYSTEM = "SmolLM2 with a prompt"
-_LIMITS = features.Features(
+_LIMITS = Features(
     context_length=416,
     response_length=48,
     keep_both_ends=True,

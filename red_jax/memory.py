@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from flax import traverse_util
 
-from red_jax import errors, recipes
-from red_jax.config import settings
+from red_jax import errors
+from red_jax.config import recipes, settings
 from red_jax.models import decoder
 from red_jax.models.base import LanguageModel, Model
 from red_jax.models.inputs import Params

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 import pytest
 
-from red_jax import errors, features, memory
+from red_jax import errors, memory
 from red_jax.checkpoints import families, parts
 from red_jax.config import settings
 from red_jax.decoding import responses
 from red_jax.features import examples, packing
+from red_jax.features.featuriser import Features
 from red_jax.inference import generation as inference
 from red_jax.inference.network import Network
 from red_jax.runtime import hardware as hardware_lib
@@ -32,7 +33,7 @@ ROWS = examples.stack([examples.Example(toys.tokens([5] * 896), toys.tokens([6] 
 
 def part_of(shape, rank=16):
     sizes = families.describe({"model_type": "llama", "dtype": "bfloat16"} | shape, "test")
-    limits = features.Features(context_length=896, response_length=128)
+    limits = Features(context_length=896, response_length=128)
     spec = parts.Spec(kind="generator", architecture=sizes.replace(lora_rank=rank), features=limits)
     return parts.Part(
         spec, types.SimpleNamespace(start=0, end=2, specials={2}, size=sizes.vocabulary)

@@ -8,8 +8,7 @@ import numpy as np
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from red_jax import recipes
-from red_jax.config import settings
+from red_jax.config import recipes, settings
 from red_jax.corpora import sources
 from red_jax.features import examples, packing, tokenization
 from red_jax.models import classifiers, decoder, epitome, generator

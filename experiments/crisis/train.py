@@ -25,10 +25,11 @@ from absl import flags
 from flax import traverse_util
 
 from experiments.crisis import public
-from red_jax import cli, features
+from red_jax import cli
 from red_jax.checkpoints import pretrained
 from red_jax.corpora import sources
 from red_jax.features import examples, packing
+from red_jax.features.featuriser import Features, Featuriser
 from red_jax.inference import embedding
 from red_jax.models import lora
 from red_jax.models.architecture import Architecture
@@ -161,10 +162,8 @@ def _batches(
     training: Sequence[Case], checkpoint: pretrained.Checkpoint
 ) -> tuple[list[Batch], np.ndarray]:
     """Returns packed batches, and the class and facts of each example in them."""
-    limits = features.Features(context_length=_LAYOUT.context, response_length=_LAYOUT.context)
-    windows = features.Featuriser(checkpoint.tokenizer, limits).windows(
-        [case.turns[0] for case in training]
-    )
+    limits = Features(context_length=_LAYOUT.context, response_length=_LAYOUT.context)
+    windows = Featuriser(checkpoint.tokenizer, limits).windows([case.turns[0] for case in training])
     counts_N = np.bincount([window.owner for window in windows])
     whole = [window for window in windows if counts_N[window.owner] == 1]
     stacked = examples.stack([window.example for window in whole])

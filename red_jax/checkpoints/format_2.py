@@ -20,10 +20,12 @@ import jax
 import numpy as np
 import tokenizers
 
-from red_jax import errors, features, labels, records
-from red_jax.features import Context, chat_format, chat_tokenizer, examples, tokenization
+from red_jax import errors, labels, records
+from red_jax.features import chat_format, chat_tokenizer, examples, tokenization
+from red_jax.features import featuriser as featuriser_lib
 from red_jax.features.chat_format import tokens_of
 from red_jax.features.examples import Example
+from red_jax.features.featuriser import Context
 from red_jax.models import inputs
 from red_jax.models.architecture import DecoderConfig, Rope, Sizes
 from red_jax.models.inputs import Params
@@ -149,7 +151,7 @@ class Featuriser(chat_format.ChatFeaturiser):
     """Its controls are always given, and are never targets."""
 
     tokenizer: Tokenizer  # type: ignore[assignment]
-    _context_before = features.Featuriser._context_before
+    _context_before = featuriser_lib.Featuriser._context_before
 
     @functools.cached_property
     def controls(self) -> list[list[np.ndarray]]:
@@ -166,7 +168,7 @@ class Featuriser(chat_format.ChatFeaturiser):
         self, dialogues: Sequence[Dialogue], counts: collections.Counter[str]
     ) -> Iterator[Example]:
         if not (limit := self.features.pass_length):
-            yield from features.Featuriser.responses(self, dialogues, counts)
+            yield from featuriser_lib.Featuriser.responses(self, dialogues, counts)
             return
         room = min(self.features.context_length, max(limit // 8, 128))
         for encoded in self._encode_all(dialogues):

@@ -12,10 +12,11 @@ import numpy as np
 import orbax.checkpoint as ocp
 from jax.typing import DTypeLike
 
-from red_jax import errors, features
+from red_jax import errors
 from red_jax.checkpoints import decoder_weights, encoder_weights, format_2, hub
 from red_jax.config import settings
 from red_jax.features import chat_format, chat_tokenizer, tokenization
+from red_jax.features.featuriser import Features, Featuriser, Ranker
 from red_jax.models import classifiers, decoder, epitome, generator, lora
 from red_jax.models.architecture import Architecture, DecoderConfig
 from red_jax.models.base import Model
@@ -43,7 +44,7 @@ class Decision(settings.Settings):
 class Spec(settings.Settings):
     kind: Kind
     architecture: Architecture | DecoderConfig
-    features: features.Features
+    features: Features
     # With LoRA, the checkpoint on the hub that has the frozen weights and the tokenizer, if the
     # part's own folder does not. It is `NAME@COMMIT`.
     base: str = ""
@@ -77,14 +78,14 @@ class Part:
         assert isinstance(self.spec.architecture, Architecture)
         return self.spec.architecture
 
-    def featuriser(self, rank: features.Ranker | None = None) -> features.Featuriser:
+    def featuriser(self, rank: Ranker | None = None) -> Featuriser:
         sizes, tokenizer = self.spec.architecture, self.tokenizer
         shared = self.spec.features, rank, sizes.label_embedding, sizes.takes_level
         if isinstance(tokenizer, chat_tokenizer.ChatTokenizer):
             return chat_format.ChatFeaturiser(tokenizer, *shared)
         if isinstance(tokenizer, format_2.Tokenizer):
             return format_2.Featuriser(tokenizer, *shared)
-        return features.Featuriser(tokenizer, self.spec.features, rank)
+        return Featuriser(tokenizer, self.spec.features, rank)
 
     def module(self, dtype: DTypeLike = np.float32) -> Model:
         """Returns the Linen module, which computes in `dtype`."""

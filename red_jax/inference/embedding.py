@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from red_jax import errors, features
+from red_jax import errors
 from red_jax.checkpoints import parts, pretrained
+from red_jax.features.featuriser import Features
 from red_jax.inference.network import Network
 from red_jax.models import classifiers, epitome, lora, transformer
 from red_jax.models.architecture import DecoderConfig
@@ -51,7 +52,7 @@ class SentenceEncoder:
     ) -> None:
         self.name, self.fingerprint = checkpoint.name, checkpoint.fingerprint
         length = min(window, checkpoint.architecture.positions)
-        limits = features.Features(context_length=length, response_length=length)
+        limits = Features(context_length=length, response_length=length)
         spec = parts.Spec(kind="emobert", architecture=checkpoint.architecture, features=limits)
         encoder = checkpoint.read_params()["encoder"]
         weights = hardware.replicate({"encoder": encoder})

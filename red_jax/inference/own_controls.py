@@ -6,10 +6,11 @@ from typing import cast
 
 import numpy as np
 
-from red_jax import features, labels
+from red_jax import labels
 from red_jax.config import settings
 from red_jax.features.chat_format import USUAL_INTENT, USUAL_LEVEL, ChatFeaturiser
 from red_jax.features.examples import Example
+from red_jax.features.featuriser import Featuriser
 from red_jax.inference.generation import PromptCache, TextGenerator
 
 _BEAMS = 8
@@ -62,7 +63,7 @@ class OwnControls:
         return [[candidate.text.partition("\n")[0] for candidate in own] for own in found]
 
 
-def as_targets(featuriser: features.Featuriser, examples: Sequence[Example]) -> list[Example]:
+def as_targets(featuriser: Featuriser, examples: Sequence[Example]) -> list[Example]:
     """Returns each example with the controls that end its context as its whole response."""
     controls = cast(ChatFeaturiser, featuriser).controls
     lines = [controls[one.label][one.communication] for one in examples]

@@ -3,10 +3,11 @@
 import dataclasses
 import pathlib
 
-from red_jax import errors, features
+from red_jax import errors
 from red_jax.checkpoints import hub, parts, pretrained, saved_model
 from red_jax.config import settings
 from red_jax.features.chat_tokenizer import ChatTokenizer
+from red_jax.features.featuriser import Features
 from red_jax.inference.network import Network
 from red_jax.runtime.hardware import Hardware
 
@@ -31,7 +32,7 @@ def load(name: str, hardware: Hardware) -> tuple[saved_model.SavedModel, Network
         )
     if tokenizer.render([{"role": "user", "content": "Hi"}]).rstrip().endswith("<think>"):
         raise errors.UserError(f"{name} always reasons before it replies. Name one that need not.")
-    limits = features.Features(
+    limits = Features(
         context_length=min(_CONTEXT, sizes.positions - _RESPONSE),
         response_length=_RESPONSE,
         keep_both_ends=True,

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from red_jax import features, labels, records
+from red_jax import labels, records
 from red_jax.checkpoints import parts
 from red_jax.corpora import words
+from red_jax.features import featuriser
 from red_jax.inference import labellers, rationales
 from red_jax.inference.network import Network
 from red_jax.pipeline.labelling import Dialogues
@@ -89,7 +90,7 @@ def measure(
         if wanted.level and wanted.spans:
             words_N2 = np.array(words.spans(text), int).reshape(-1, 2)
             true_N, found_N = (
-                features.in_spans(text, words_N2, one.spans) for one in (wanted, found)
+                featuriser.in_spans(text, words_N2, one.spans) for one in (wanted, found)
             )
             f1.append(2 * (true_N & found_N).sum() / max(true_N.sum() + found_N.sum(), 1))
     return float(sum(f1) / max(len(f1), 1)), scores.macro_f1(confusion_CC)

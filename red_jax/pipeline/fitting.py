@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 import jax
 import numpy as np
 
-from red_jax import errors, features, memory, recipes, records
+from red_jax import errors, memory, records
 from red_jax.checkpoints import embeddings, encoder_weights, parts
-from red_jax.config import settings
+from red_jax.config import recipes, settings
 from red_jax.features import chat_format, examples
+from red_jax.features.featuriser import Featuriser
 from red_jax.models.inputs import Params
 from red_jax.pipeline import cache, calibration, migration, preference
 from red_jax.pipeline.labelling import Dialogues
@@ -32,7 +33,7 @@ _SPLITS: tuple[records.Split, ...] = ("train", "validation")
 
 def examples_of(
     plan: Plan,
-    featuriser: features.Featuriser,
+    featuriser: Featuriser,
     dialogues: Sequence[records.Dialogue],
     counts: collections.Counter[str],
 ) -> Iterator[examples.Example]:

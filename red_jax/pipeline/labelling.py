@@ -5,9 +5,9 @@ import functools
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
 
-from red_jax import features
 from red_jax.checkpoints import parts
 from red_jax.corpora import jsonl
+from red_jax.features.featuriser import Ranker
 from red_jax.inference import labellers
 from red_jax.inference.network import Network
 from red_jax.pipeline import cache
@@ -26,7 +26,7 @@ class Dialogues:
 
     fingerprint: str
     read: Callable[[], Iterator[Dialogue]]
-    rank: features.Ranker | None = None
+    rank: Ranker | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from red_jax import defaults, errors, features, labels, memory, recipes
+from red_jax import defaults, errors, labels, memory
 from red_jax.checkpoints import hub, parts, pretrained
-from red_jax.config import settings, user_functions
+from red_jax.config import recipes, settings, user_functions
 from red_jax.features import chat_tokenizer, tokenization
+from red_jax.features.featuriser import Features
 from red_jax.models.architecture import Architecture, DecoderConfig
 from red_jax.models.inputs import Tokens
 from red_jax.pipeline import cache
@@ -122,7 +123,7 @@ class Plan:
 
 
 def labeller(config: settings.EmoBert | settings.Epitome, size: str, corpus: Corpus) -> Plan:
-    limits = features.Features(
+    limits = Features(
         context_length=config.model.max_length, response_length=config.model.max_length
     )
     if isinstance(config, settings.EmoBert):
@@ -174,7 +175,7 @@ def _dialogue_plan(kind: parts.Kind, config: settings.PredictorRun, corpus: Corp
         raise errors.UserError(
             f"No dialogue of {corpus.source} has a situation. Set config.data.situation=False."
         )
-    limits = features.Features(
+    limits = Features(
         **config.data.model_dump(exclude={*settings.Source.model_fields, "relabel"}),
         **config.model.model_dump(include={"label_prefix", "communication_per_token"}),
         mask_numerals=corpus.counts["turns with a numeral placeholder"] > 0,
@@ -254,7 +255,7 @@ def _plan(
     config: settings.EmoBert | settings.Epitome | settings.PredictorRun,
     size: str,
     corpus: Corpus,
-    limits: features.Features,
+    limits: Features,
     switches: dict[str, Any],
 ) -> Plan:
     if not corpus.counts[_LEARNS_FROM[kind]]:

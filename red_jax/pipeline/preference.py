@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from red_jax import defaults, errors, recipes
+from red_jax import defaults, errors
 from red_jax.checkpoints import parts, pretrained, saved_model
-from red_jax.config import settings, user_functions
+from red_jax.config import recipes, settings, user_functions
 from red_jax.features.examples import Example, Examples
 from red_jax.inference import contexts, scoring
 from red_jax.inference.network import Network

@@ -7,8 +7,7 @@ import jax
 import numpy as np
 import tabulate
 
-from red_jax import recipes
-from red_jax.config import settings
+from red_jax.config import recipes, settings
 from red_jax.pipeline import fitting
 from red_jax.pipeline.origins import Trained
 from red_jax.pipeline.plans import Plan

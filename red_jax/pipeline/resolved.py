@@ -7,8 +7,7 @@ from typing import Any
 
 from flax import traverse_util
 
-from red_jax import recipes
-from red_jax.config import settings
+from red_jax.config import recipes, settings
 
 _OPEN = (None, "auto")
 # These follow the devices of each start.

@@ -13,9 +13,9 @@ import jax
 import numpy as np
 import optax
 
-from red_jax import errors, recipes
+from red_jax import errors
 from red_jax.checkpoints import store
-from red_jax.config import settings
+from red_jax.config import recipes, settings
 from red_jax.decoding import responses
 from red_jax.decoding.rules import Rules
 from red_jax.features import examples, packing

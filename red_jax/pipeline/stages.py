@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from red_jax import errors, recipes
+from red_jax import errors
 from red_jax.checkpoints import parts, saved_model
-from red_jax.config import settings
+from red_jax.config import recipes, settings
 from red_jax.corpora import seen, starter
 from red_jax.features import chat_tokenizer
 from red_jax.pipeline import (

@@ -5,7 +5,8 @@ import math
 import pathlib
 from collections.abc import Callable
 
-from red_jax import errors, recipes
+from red_jax import errors
+from red_jax.config import recipes
 from red_jax.features.examples import Examples
 from red_jax.models.inputs import Params
 from red_jax.runtime.hardware import Hardware

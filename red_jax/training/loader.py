@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from red_jax import recipes
+from red_jax.config import recipes
 from red_jax.features import packing
 from red_jax.features.examples import Examples
 from red_jax.models.inputs import Array, Batch, Tokens

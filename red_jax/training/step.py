@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import PartitionSpec as P
 
-from red_jax import recipes
+from red_jax.config import recipes
 from red_jax.models import decoder, lora
 from red_jax.models.inputs import Batch, Params
 from red_jax.runtime import sharding

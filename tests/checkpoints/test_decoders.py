@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from red_jax import errors, features
+from red_jax import errors
 from red_jax.checkpoints import decoder_weights, pretrained
 from red_jax.corpora import jsonl
 from red_jax.features import chat_format
+from red_jax.features.featuriser import Features
 from tests import hub, llama_files
 
 
@@ -60,7 +61,7 @@ def test_a_reply_ends_though_the_template_has_no_special_token(tmp_path, templat
     llama_files.write(tmp_path, template, added=["<over>"])
     change(tmp_path / "config.json", vocab_size=401)
     tokenizer, limits = find(tmp_path).tokenizer, {"context_length": 99, "response_length": 9}
-    featuriser = chat_format.ChatFeaturiser(tokenizer, features.Features(**limits))
+    featuriser = chat_format.ChatFeaturiser(tokenizer, Features(**limits))
     dialogue = jsonl.from_json({"turns": ["Rain.", "Oh."]}, "1")
     (example,) = featuriser.responses([dialogue], collections.Counter())
     assert example.response["id"][-1] == tokenizer.end == tokenizer.pieces()[end]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from red_jax import features
 from red_jax.checkpoints import embeddings, parts, pretrained
+from red_jax.features.featuriser import Features
 from tests import toys
 
 
@@ -14,7 +14,7 @@ def test_words_that_are_alike_in_the_source_start_alike_at_any_width(width):
     table = params["encoder"]["embeddings"]["token"]["embedding"]
     table[theirs.pieces()["you"]] = table[theirs.pieces()["the"]]
     source = pretrained.Checkpoint("toy", sizes, theirs, lambda: params)
-    limits = features.Features(context_length=8, response_length=8)
+    limits = Features(context_length=8, response_length=8)
     part = parts.Part(parts.Spec(kind="generator", architecture=sizes, features=limits), ours)
 
     found_VD = embeddings.transfer(source, part, np.zeros((ours.size, width)))

@@ -1,8 +1,8 @@
 import pytest
 from flax import traverse_util
 
-from red_jax import errors, recipes
-from red_jax.config import config_flags, settings
+from red_jax import errors
+from red_jax.config import config_flags, recipes, settings
 
 NAMES = [
     "emoprepend",

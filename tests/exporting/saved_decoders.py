@@ -6,9 +6,10 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from red_jax import features, labels
+from red_jax import labels
 from red_jax.checkpoints import hub, parts, pretrained, saved_model
 from red_jax.corpora import conversations
+from red_jax.features.featuriser import Features
 from red_jax.models import lora
 from red_jax.models.inputs import Tokens
 from tests import processes
@@ -27,7 +28,7 @@ def save(folder, start, rank=2, spread=0.1, controls=True, **limits):
     sizes = checkpoint.architecture.replace(
         lora_rank=rank, label_embedding=controls, communication_embedding=controls
     )
-    limits = features.Features(**{"context_length": 400, "response_length": 12} | limits)
+    limits = Features(**{"context_length": 400, "response_length": 12} | limits)
     spec = parts.Spec(kind="generator", architecture=sizes, features=limits)
     part, rng = parts.Part(spec, checkpoint.tokenizer), np.random.default_rng(0)
     part.save(folder / "generator", checkpoint.read_params)

@@ -4,9 +4,10 @@ import random
 import pytest
 import tokenizers
 
-from red_jax import errors, features, labels
+from red_jax import errors, labels
 from red_jax.corpora import jsonl
 from red_jax.features import chat_format, chat_tokenizer
+from red_jax.features.featuriser import Features
 from red_jax.models import inputs
 from red_jax.records import ROLES, Dialogue, Turn
 from tests import llama_files
@@ -18,9 +19,7 @@ def folder(tmp_path_factory):
 
 
 def prompt(folder, turns, length=200, controls=(True, True), **more):
-    limits = features.Features(
-        context_length=length, response_length=50, keep_both_ends=True, **more
-    )
+    limits = Features(context_length=length, response_length=50, keep_both_ends=True, **more)
     featuriser = chat_format.ChatFeaturiser(
         chat_tokenizer.ChatTokenizer(folder), limits, None, *controls
     )
@@ -55,7 +54,7 @@ def test_a_long_turn_keeps_both_ends_and_the_oldest_turns_go_first(folder, lengt
 
 
 def test_a_training_example_has_the_prompt_of_inference_and_ends_its_reply(folder):
-    limits = features.Features(context_length=200, response_length=50)
+    limits = Features(context_length=200, response_length=50)
     featuriser = chat_format.ChatFeaturiser(
         chat_tokenizer.ChatTokenizer(folder), limits, None, True, True
     )
@@ -97,7 +96,7 @@ def test_any_dialogue_fits_any_limit_and_a_template_that_needs_roles_to_alternat
             for _ in range(chance.randrange(1, 12))
         ]
         switches = ("keep_both_ends", "mask_numerals", "situation")
-        limits = features.Features(
+        limits = Features(
             context_length=chance.randrange(100, 400),
             response_length=9,
             **{name: chance.random() < 0.5 for name in switches},

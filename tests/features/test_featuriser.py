@@ -3,8 +3,9 @@ import collections
 import numpy as np
 import pytest
 
-from red_jax import features, labels
+from red_jax import labels
 from red_jax.corpora import jsonl
+from red_jax.features.featuriser import Features, Featuriser
 from tests import toys
 
 REPLY = "I'm so sorry 😿. Rest now. What was he like?"
@@ -22,8 +23,8 @@ TURNS = [
 
 
 def featuriser(kind="bpe", rank=None, **changes):
-    limits = features.Features(**{"context_length": 100, "response_length": 100} | changes)
-    return features.Featuriser(toys.tokenizer(kind), limits, rank)
+    limits = Features(**{"context_length": 100, "response_length": 100} | changes)
+    return Featuriser(toys.tokenizer(kind), limits, rank)
 
 
 def dialogue(turns=TURNS):

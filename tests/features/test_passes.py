@@ -6,10 +6,10 @@ import jax
 import numpy as np
 import pytest
 
-from red_jax import features
 from red_jax.config import settings
 from red_jax.corpora import jsonl
 from red_jax.features import chat_format, chat_tokenizer, examples
+from red_jax.features.featuriser import Features, Featuriser
 from red_jax.models import inputs
 from red_jax.tasks import generation
 from tests import llama_files, toys
@@ -44,7 +44,7 @@ def tokenizer(request, tmp_path_factory):
 
 
 def featuriser(tokenizer, **changes):
-    limits = features.Features(
+    limits = Features(
         context_length=400,
         response_length=60,
         situation=True,
@@ -123,19 +123,19 @@ def test_only_the_responses_tokens_have_weight_or_count_in_perplexity():
 
 
 def test_the_predictor_reads_the_state_and_then_the_newest_turn_first():
-    limits = features.Features(
+    limits = Features(
         context_length=200, response_length=50, dialogue_state=True, own_intents=INTENTS
     )
     words = toys.tokenizer("bpe")
-    (example,) = features.Featuriser(words, limits).last_responses([dialogue()])
+    (example,) = Featuriser(words, limits).last_responses([dialogue()])
     text = words.decode(example.context["id"].tolist())
     assert text.startswith("speaker 6: advice, question Yes. Rest a") and text.endswith("Rain. Hi.")
     assert example.label == 1
 
 
 def test_an_encoder_reads_the_situation_only_if_its_config_says_so():
-    words, limits = toys.tokenizer("bpe"), features.Features(context_length=99, response_length=9)
+    words, limits = toys.tokenizer("bpe"), Features(context_length=99, response_length=9)
     for wanted, text in ((True, "Situation: Floods. Hi. Rain."), (False, "Hi. Rain.")):
-        maker = features.Featuriser(words, limits.replace(situation=wanted))
+        maker = Featuriser(words, limits.replace(situation=wanted))
         (context,) = maker.contexts([dialogue(TURNS[:2])])
         assert words.decode(context.tokens["id"].tolist()) == text

@@ -2,9 +2,9 @@ import jax
 import numpy as np
 from scipy import special
 
-from red_jax import features
 from red_jax.checkpoints import parts, pretrained
 from red_jax.features.examples import Example
+from red_jax.features.featuriser import Features
 from red_jax.inference import embedding, scoring
 from red_jax.inference.network import Network
 from red_jax.models import transformer
@@ -19,7 +19,7 @@ EXAMPLES = [
 
 def test_scores_are_those_of_one_response_at_a_time_under_each_intent_and_level():
     task = toys.task("generator")
-    limits = features.Features(context_length=8, response_length=8)
+    limits = Features(context_length=8, response_length=8)
     spec = parts.Spec(kind="generator", architecture=task.module.architecture, features=limits)
     params = toys.params(task)
     part = parts.Part(spec, toys.tokenizer("sentencepiece"))

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 import red_jax
-from red_jax import features
 from red_jax.checkpoints import decoder_weights, hub, pretrained
 from red_jax.config import settings
 from red_jax.corpora import jsonl
 from red_jax.decoding import responses, weights
 from red_jax.decoding.rules import Rules
 from red_jax.features import chat_format, chat_tokenizer, examples, packing
+from red_jax.features.featuriser import Features
 from red_jax.models import decoder
 from red_jax.models.inputs import Tokens
 from red_jax.runtime import sharding
@@ -123,9 +123,7 @@ def prompts(folder, system):
     import transformers
 
     tokenizer = chat_tokenizer.ChatTokenizer(folder)
-    limits = features.Features(
-        context_length=2000, response_length=10, situation=True, system_prompt=system
-    )
+    limits = Features(context_length=2000, response_length=10, situation=True, system_prompt=system)
     turns = [("listener", "Hi."), ("speaker", "My cat died 😿"), ("speaker", "She was 14.")]
     record = {"turns": [{"role": role, "text": text} for role, text in turns]}
     dialogue = jsonl.from_json({"red_jax_format": 2, "situation": "A vet.", **record}, "1")

@@ -8,9 +8,9 @@ import pytest
 from red_jax import errors
 from red_jax.checkpoints import saved_model
 from red_jax.config import config_flags, settings
+from red_jax.config.recipes import Recipe, choose
 from red_jax.corpora import sources
 from red_jax.pipeline import migration, workdir
-from red_jax.recipes import Recipe, choose
 from red_jax.sweeps import grid, results
 from red_jax.system import folders
 

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import red_jax
-from red_jax import recipes
 from red_jax.checkpoints import parts, pretrained, saved_model
-from red_jax.config import config_flags
+from red_jax.config import config_flags, recipes
 from red_jax.pipeline import stages
 from red_jax.pipeline import workdir as workdir_lib
 from red_jax.system import folders

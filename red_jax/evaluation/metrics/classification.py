@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from red_jax import features, records
+from red_jax import records
 from red_jax.corpora import words
 from red_jax.evaluation.metrics.bootstrap import Bootstrap, Estimate
+from red_jax.features import featuriser
 from red_jax.tasks import scores
 
 _IOU_THRESHOLD = 0.5
@@ -68,7 +69,7 @@ def rationale_f1(
     The tokens are words, so that labellers with different vocabularies can be compared.
     """
     offsets_N2 = np.array(words.spans(text), int).reshape(-1, 2)
-    true_N, predicted_N = (features.in_spans(text, offsets_N2, one) for one in (true, predicted))
+    true_N, predicted_N = (featuriser.in_spans(text, offsets_N2, one) for one in (true, predicted))
     wanted, found = _runs(true_N), _runs(predicted_N)
     # Two runs cannot both cover half of a third and leave a gap, so no run is matched twice.
     hits = sum(len(a & b) / len(a | b) >= _IOU_THRESHOLD for a in wanted for b in found)
