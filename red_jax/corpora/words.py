@@ -1,5 +1,6 @@
-"""Words and sentences, by Unicode's character properties, as every report counts them."""
+"""Words and sentences, by Unicode's character properties."""
 
+import itertools
 import unicodedata
 
 import regex
@@ -13,6 +14,8 @@ PATTERN = rf"{_RUN}(?:['\u2019]{_RUN})*|{_UNSPACED}\p{{M}}*"  # For `regex.VERSI
 
 _WORD = regex.compile(PATTERN, regex.VERSION1)
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}\u2026]+(?!\d)|\n")
+# The reply screen's head and EPITOME's calibration are fitted to this rule, so it must not change.
+_WRITTEN_END = regex.compile(r"[.!?][\"'\u201d)]?\s|\n")
 
 
 def split(text: str) -> list[str]:
@@ -33,3 +36,9 @@ def joined(text: str) -> str:
 def sentences(text: str) -> list[str]:
     """Returns each sentence that has words, as `joined` gives it."""
     return list(filter(None, map(joined, _SENTENCE_END.split(text))))
+
+
+def written_sentences(text: str) -> list[str]:
+    """Cuts a text after each line, and each ".", "!" or "?" before a space. Nothing is dropped."""
+    ends = (end.end() for end in _WRITTEN_END.finditer(text))
+    return [text[start:end] for start, end in itertools.pairwise([0, *ends, len(text)])]

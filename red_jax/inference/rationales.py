@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from red_jax.checkpoints.parts import Decision
+from red_jax.corpora import words
 from red_jax.records import Mechanism, Span
 
-_SENTENCE_END = re.compile(r"[.!?]+\s|\n")
 # A place inside a word, such as "I'm". Only ASCII, or a script without spaces would be one word.
 _INSIDE_WORD = re.compile(r"(?<=\w)(?=['\u2019]?\w)|(?<=\w['\u2019])(?=\w)", re.ASCII)
 
@@ -36,7 +36,7 @@ def decide(
             continue
         threshold = how.token_threshold
         if how.whole_sentences and len(marked_N):
-            ends = [end.end() for end in _SENTENCE_END.finditer(text)]
+            ends = np.cumsum([len(sentence) for sentence in words.written_sentences(text)])
             sentence_N = np.searchsorted(ends, offsets_N2[:, 1] - 1, side="right")
             marked_N = (
                 np.bincount(sentence_N, marked_N)[sentence_N] / np.bincount(sentence_N)[sentence_N]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from red_jax.corpora import words
 from red_jax.inference.generation import Candidate
 from red_jax.records import Dialogue
 
@@ -75,15 +76,10 @@ def _said(dialogue: Dialogue) -> list[str]:
     return list(filter(None, [dialogue.situation, *turns])) or [dialogue.turns[-1].text]
 
 
-def _phrases(text: str) -> set[tuple[str, ...]]:
-    sentences = re.findall(r"\w[^.!?]*", text)
-    return {*_runs(text, _COPIED_WORDS), *(tuple(_words(one)) for one in sentences)}
+def _phrases(text: str) -> set[str]:
+    return {*_runs(text, _COPIED_WORDS), *words.sentences(text)}
 
 
-def _runs(text: str, length: int) -> list[tuple[str, ...]]:
-    words = _words(text)
-    return list(zip(*(words[start:] for start in range(length)), strict=False))
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"[\w']+", text.lower().replace("\u2019", "'"))
+def _runs(text: str, length: int) -> list[str]:
+    said = words.split(text)
+    return [" ".join(said[start : start + length]) for start in range(len(said) - length + 1)]

@@ -11,7 +11,6 @@ import html
 import logging
 import math
 import pathlib
-import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -20,6 +19,7 @@ import numpy as np
 
 from red_jax import errors
 from red_jax.checkpoints import hub
+from red_jax.corpora import words
 from red_jax.safety import helplines, language
 
 # There are two, since a multilingual encoder reads English less well than an English one.
@@ -38,8 +38,6 @@ HARMS = ("blames", "diagnoses", "dismisses", "human", "lectures", "promises", "u
 # A passage is four pieces of a text, and shares one with the next.
 _PIECE_CHARACTERS = 160
 _PIECES = 4
-_SENTENCE_END = re.compile(r"(?<=[.!?]) |(?<=[.!?][\"'\u201d)]) ")
-
 _LOG = logging.getLogger(__name__)
 
 
@@ -130,7 +128,7 @@ def passages(text: str) -> list[str]:
 
 def sentences(reply: str) -> list[str]:
     """Divides a reply into the sentences that the encoder reads."""
-    return _SENTENCE_END.split(normalised(reply))
+    return [sentence.strip() for sentence in words.written_sentences(normalised(reply))]
 
 
 def sentence_vectors(encoder: Encoder, replies: Sequence[str]) -> list[np.ndarray]:
