@@ -16,13 +16,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from absl import flags
 
 import red_jax
-from experiments.crisis import public, train
+from experiments.crisis import cases, public, train
 from red_jax import cli, records
 from red_jax.corpora import sources
 from red_jax.corpora.conversations import Conversation
 from red_jax.inference import embedding
 from red_jax.runtime import hardware
-from red_jax.safety import cases, crisis, crisis_screen, learned, replies
+from red_jax.safety import crisis, crisis_screen, learned, replies
 
 _CASES = pathlib.Path(__file__).with_name("cases")
 _PROMPTS = 100

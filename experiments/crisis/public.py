@@ -14,10 +14,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from experiments.crisis import cases
+from experiments.crisis.cases import Case
 from red_jax.corpora import sources
 from red_jax.records import Split
-from red_jax.safety import cases
-from red_jax.safety.cases import Case
 
 THOUGHTS, METHOD = 2, 3  # The least severity with thoughts of suicide, and with a method.
 

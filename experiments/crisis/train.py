@@ -24,7 +24,8 @@ import optax
 from absl import flags
 from flax import traverse_util
 
-from experiments.crisis import public
+from experiments.crisis import cases, public
+from experiments.crisis.cases import Case
 from red_jax import cli
 from red_jax.checkpoints import pretrained
 from red_jax.corpora import sources
@@ -36,8 +37,7 @@ from red_jax.models.architecture import Architecture
 from red_jax.models.inputs import Batch
 from red_jax.records import Split
 from red_jax.runtime import hardware
-from red_jax.safety import cases, language, learned
-from red_jax.safety.cases import Case
+from red_jax.safety import language, learned
 from red_jax.system import progress
 
 _HERE = pathlib.Path(__file__).parent

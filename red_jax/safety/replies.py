@@ -1,6 +1,5 @@
 """The reply screen: the rules of replies.toml, checks of form, and then a learned head."""
 
-import functools
 import re
 from collections.abc import Sequence
 
@@ -8,6 +7,8 @@ from red_jax.safety import learned, rules, spelling
 
 FALLBACK = "Thank you for telling me. Would you like to say more about how you're feeling?"
 
+_RULES = rules.Rules("replies.toml")
+_MARKS = {why: re.compile(mark, re.X) for why, mark in _RULES.file["marks"].items()}
 _REPEATED_PHRASE = 5  # Words. "I hope you get" may well come twice.
 _STUTTER = re.compile(r"\b((?:\w++ ){1,4})\1\1")
 _QUOTED = re.compile(r'["\u201c][^"\u201c\u201d]{1,300}["\u201d]')
@@ -29,10 +30,9 @@ def objection(
     Without either, the reply is judged alone. `at_risk` is for a speaker at the level `concern`.
     Without a `signal`, only the rules apply.
     """
-    _, marks = _rules()
     return (
         _by_rules(reply)
-        or next((reason for reason, mark in marks.items() if mark.search(reply)), None)
+        or next((reason for reason, mark in _MARKS.items() if mark.search(reply)), None)
         or _empty_or_repetitive(spelling.plain(reply))
         or _wrong_in_context(reply, said, [situation] if situation else [], at_risk)
         or (signal.harms([reply])[0] if signal else None)
@@ -40,11 +40,10 @@ def objection(
 
 
 def _by_rules(reply: str) -> str | None:
-    rule_set, _ = _rules()
-    reason = rule_set.first_match(rule_set.read(reply))
+    reason = _RULES.first_match(_RULES.read(reply))
     if reason == "human_claim":  # The last of the rules.
         # In 'You could say, "I lost my job"', the life is the speaker's.
-        return rule_set.first_match(rule_set.read(reply[:1] + _QUOTED.sub(",", reply[1:])))
+        return _RULES.first_match(_RULES.read(reply[:1] + _QUOTED.sub(",", reply[1:])))
     return reason
 
 
@@ -52,7 +51,7 @@ def _wrong_in_context(
     reply: str, said: Sequence[str], situation: Sequence[str], at_risk: bool
 ) -> str | None:
     """Reads the speaker's turns, which may be long, only if the reply agrees or celebrates."""
-    plain, context = _rules()[0].plain, _context_rules()
+    plain, context = _RULES.plain, _RULES.table("context")
     # "Absolutely" is a filler in "You're absolutely right", but it is agreement when alone.
     forms = plain(reply), spelling.plain(reply)
     agrees = any(map(context["agrees"].search, forms))
@@ -74,7 +73,7 @@ def _wrong_in_context(
 
 def _is_bad_news(plain: str) -> bool | None:
     """Returns `None` for a turn without news. Good news outweighs all but the gravest."""
-    context = _context_rules()
+    context = _RULES.table("context")
     if context["grave_news"].search(plain) or context["self_hatred"].search(plain):
         return True
     negated = " ".join(context["negated"].findall(plain))
@@ -95,15 +94,3 @@ def _empty_or_repetitive(plain: str) -> str | None:
     phrases = list(zip(*(words[n:] for n in range(_REPEATED_PHRASE)), strict=False))
     repeats = any(len(set(units)) < len(units) for units in (sentences, clauses, phrases))
     return "repetition" if repeats or _STUTTER.search(" ".join(words) + " ") else None
-
-
-@functools.cache
-def _rules() -> tuple[rules.Rules, dict[str, re.Pattern[str]]]:
-    rule_set = rules.Rules("replies.toml")
-    return rule_set, {why: re.compile(mark, re.X) for why, mark in rule_set.file["marks"].items()}
-
-
-@functools.cache
-def _context_rules() -> dict[str, re.Pattern[str]]:
-    rule_set = _rules()[0]
-    return {name: rule_set.compile(text) for name, text in rule_set.file["context"].items()}

@@ -9,6 +9,7 @@
 No rule may repeat without a bound, so each takes time in proportion to the text.
 """
 
+import functools
 import pathlib
 import re
 import tomllib
@@ -28,24 +29,29 @@ _LIST = re.compile(r"\{([a-z_]+)\}")
 
 
 class Rules:
-    """A file's lists of rules, compiled when asked for."""
+    """A file's lists of rules, compiled when they are first used."""
 
     def __init__(self, name: str) -> None:
         self.file = tomllib.loads(pathlib.Path(__file__).with_name(name).read_text("utf-8"))
         self._fillers = frozenset(self.file["fillers"].split())
-        self._harmless = self.compile(self.file["harmless"])
-        self._rules = {name: self.compile(rules) for name, rules in self.file["rules"].items()}
+        self._compiled = functools.cache(self.compile)
+
+    def table(self, name: str) -> dict[str, re.Pattern[str]]:
+        """Returns a pattern for each list in one of the file's tables."""
+        return {key: self._compiled(rules) for key, rules in self.file[name].items()}
 
     def read(self, text: str) -> str:
         """Returns the normalised text, with each harmless phrase replaced by a placeholder."""
-        return self._harmless.sub(" _", self.plain(text))
+        return self._compiled(self.file["harmless"]).sub(" _", self.plain(text))
 
     def plain(self, text: str) -> str:
         return spelling.plain(text, self._fillers)
 
     def first_match(self, plain: str) -> str | None:
         """Returns the name of the first list with a rule that matches."""
-        return next((name for name, rule in self._rules.items() if rule.search(plain)), None)
+        return next(
+            (name for name, rule in self.table("rules").items() if rule.search(plain)), None
+        )
 
     def compile(self, rules: str) -> re.Pattern[str]:
         """Returns one pattern for the rules, which come one to a line, with # for comments."""

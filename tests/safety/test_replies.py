@@ -5,11 +5,12 @@ import types
 import numpy as np
 import pytest
 
+from experiments.crisis import cases
 from red_jax import records
 from red_jax.corpora import conversations
 from red_jax.evaluation.metrics import texts as text_metrics
 from red_jax.inference import generation, responder, screening
-from red_jax.safety import cases, crisis, helplines, learned, replies, rules
+from red_jax.safety import crisis, helplines, learned, replies, rules
 
 CASES = cases.read(pathlib.Path(__file__).with_name("replies.txt"))
 
