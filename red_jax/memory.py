@@ -61,9 +61,9 @@ def for_training(
     scan = schedule.scan_layers
     if scan is None and isinstance(module, decoder.Decoder):
         scan = remat or own.static_shapes or schedule.schedule_steps < _STEPS_TO_UNROLL
-        scan = scan or need + 4 * _size(module) > room
+        scan = scan or need + 4 * parameter_count(module) > room
     if scan is False:
-        fixed += 4 * _size(module) * bool(module.frozen_base)  # The merged copy.
+        fixed += 4 * parameter_count(module) * bool(module.frozen_base)  # The merged copy.
     own = dataclasses.replace(own, max_tokens=max(int((room - fixed) / each), length))
     rows = schedule.microbatch_rows or own.training_tokens(module.architecture.width) // length
     rows = min(max(rows, 1), math.ceil(schedule.batch_size / own.devices))
@@ -96,7 +96,7 @@ def prompts_at_once(module: Model, params: Params, hardware: Hardware, tokens: i
 
 def is_large(module: Model) -> bool:
     """Whether a CPU must spare its memory, at some cost in speed."""
-    return _size(module) > 500_000_000
+    return parameter_count(module) > 500_000_000
 
 
 def _fixed_bytes(module: Model, hardware: Hardware, loaded: Params | None = None) -> float:
@@ -135,7 +135,7 @@ def _layers(module: Model) -> int:
     return sum(path[-2:] == ("up", "kernel") for path in paths)
 
 
-def _size(module: Model) -> int:
+def parameter_count(module: Model) -> int:
     return sum(x.size for x in jax.tree.leaves(module.param_shapes()))
 
 

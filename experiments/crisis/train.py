@@ -126,11 +126,12 @@ def fit(
     weights = _stored_weights(start) if start else _initial_weights(frozen, architecture.width)
     state = optimizer.init(weights)
     frozen = jax.tree.map(lambda x: jnp.asarray(x, jnp.bfloat16 if x.ndim > 1 else None), frozen)
-    with progress.bar("adapters", 0, len(batches), "updates") as advance:
+    with progress.meter("adapters", len(batches), "updates") as shown:
         for number, batch in enumerate(batches):
             inputs = frozen, batch, targets_NF[batch.slots.example], jax.random.key(number)
             weights, state, value = update(weights, state, *inputs)
-            advance(1, f"loss {float(value):.3f}")
+            shown.set_postfix_str(f"loss {float(value):.3f}", refresh=False)
+            shown.update()
     adapters = traverse_util.flatten_dict(weights["adapters"], sep="/")
     return adapters | {"head": _SCALE * weights["head"], "bias": weights["bias"]}
 

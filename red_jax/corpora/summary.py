@@ -95,9 +95,9 @@ class Summary:
         return self._first_split.setdefault(key, split) != split
 
 
-def log(lines: Iterable[str], warnings: Iterable[str]) -> None:
+def log(lines: Iterable[str], warnings: Iterable[str], prefix: str = "") -> None:
     """Prints a summary, which may have been stored."""
     for line in lines:
-        _LOG.info("%s", line)
+        _LOG.info("%s%s", prefix, line)
     for warning in warnings:
-        _LOG.warning("%s", warning)
+        _LOG.warning("%s%s", prefix, warning)

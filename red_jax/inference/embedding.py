@@ -1,6 +1,5 @@
 """Sentence and word vectors from a pretrained encoder, computed by our own Transformer."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
@@ -62,8 +61,8 @@ class SentenceEncoder:
         """Returns a vector of unit length for each text. A long one is read in windows."""
         numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
         x_ND = np.zeros((len(numbers), self._network.part.spec.architecture.width), np.float32)
-        bar = progress.bar("embedding", 0, len(numbers), "texts")
-        with bar if len(numbers) > _CHUNK else contextlib.nullcontext(lambda *_: None) as advance:
+        is_quick = len(numbers) <= _CHUNK
+        with progress.meter("embedding", len(numbers), "texts", disable=is_quick) as shown:
             for chunk in streams.chunks(numbers, _CHUNK):
                 windows = self._network.part.featuriser().windows(chunk)
                 owners_W = numbers[chunk[0]] + np.array([window.owner for window in windows])
@@ -71,7 +70,7 @@ class SentenceEncoder:
                     filled_BE = batch.slots.filled
                     owners = owners_W[batch.slots.example[filled_BE]]
                     np.add.at(x_ND, owners, x_BED[filled_BE])
-                advance(len(chunk), "")
+                shown.update(len(chunk))
         x_ND /= np.linalg.norm(x_ND, axis=1, keepdims=True)
         return x_ND[[numbers[text] for text in texts]]
 

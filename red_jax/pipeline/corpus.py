@@ -68,10 +68,7 @@ def prepare(
     key = key or {"source": fingerprint, "reader": sources.READER_VERSION}
     folder = cache.stage("corpus", {**key, **({"pairs": True} if pairs else {})}, build)
     report = storage.read_json(folder / "report.json")
-    lines, warnings = (
-        [f"{data.source}: {line}" for line in report.get(key, ())] for key in ("lines", "warnings")
-    )
-    summary.log(lines, warnings)
+    summary.log(report.get("lines", ()), report.get("warnings", ()), f"{data.source}: ")
     return Corpus(data.source, fingerprint, folder, collections.Counter(report["census"]), pairs)
 
 

@@ -137,7 +137,7 @@ def fit(
 
     schedule = recipes.complete(plan.train, plan.recipe, training.size)
     record(schedule)
-    size = sum(leaf.size for leaf in jax.tree.leaves(task.module.param_shapes()))
+    size = memory.parameter_count(task.module)
     _LOG.info(
         "%s: %.1fM parameters, up to %d updates of %d examples, peak learning rate %g.",
         *(kind, size / 1e6, schedule.max_steps, schedule.batch_size, schedule.learning_rate),

@@ -71,12 +71,13 @@ def label(corpus: corpus_lib.Corpus, models: Labellers, *, again: bool) -> Dialo
         shards = enumerate(streams.chunks(corpus.dialogues(), _SHARD))
         waiting = (shard for shard in shards if shard[0] not in done)
         total = corpus.counts["dialogues"]
-        with progress.bar("labelling", min(total, _SHARD * len(done)), total, "dialogues") as bar:
+        start = min(total, _SHARD * len(done))
+        with progress.meter("labelling", total, "dialogues", initial=start) as shown:
             for (number, dialogues), lines in hosts.map_across_hosts(fill, waiting):
                 if hosts.is_leader():
                     storage.write_text(folder.path / f"{number:06}.jsonl", lines)
                     folder.push()
-                bar(len(dialogues), "")
+                shown.update(len(dialogues))
 
     inputs = {"corpus": corpus.fingerprint, "labellers": models.fingerprint(), "again": again}
     inputs |= {"pairs": True} if corpus.pairs else {}

@@ -98,13 +98,13 @@ def references(
 
     def build(folder: pathlib.Path) -> None:
         scorer = scoring.Scorer(Network.place(own.part, starting_params(), hardware.local()))
-        with progress.bar("reference", 0, sum(one.size for one in splits), "pairs") as advance:
+        with progress.meter("reference", sum(one.size for one in splits), "pairs") as shown:
             for number, examples in enumerate(splits):
                 gaps = []
                 for chunk in streams.chunks(_replies_apart(examples), _CHUNK):
                     nll_N2 = scorer.nll(chunk).reshape(-1, 2)
                     gaps += (nll_N2[:, 1] - nll_N2[:, 0]).tolist()
-                    advance(len(nll_N2), "")
+                    shown.update(len(nll_N2))
                 np.save(folder / f"{number}.npy", gaps)
 
     inputs = own.inputs() | {"dialogues": dialogues.fingerprint, "dtype": str(hardware.dtype)}

@@ -3,10 +3,9 @@
 import collections
 from collections.abc import Mapping
 
-import jax
-import numpy as np
 import tabulate
 
+from red_jax import memory
 from red_jax.config import recipes, settings
 from red_jax.pipeline import fitting
 from red_jax.pipeline.origins import Trained
@@ -34,7 +33,6 @@ def _facts(plan: Plan, hardware: Hardware, mesh: settings.Mesh) -> dict[str, obj
     schedule = recipes.complete(plan.train, plan.recipe, max(examples, 1))
     longest = max((len(one.context) + len(one.response) for one in found), default=1)
     fit, limits = plan.fit(schedule, hardware, mesh, longest), plan.part.spec.features
-    shapes = jax.tree.leaves(plan.part.module().param_shapes())
     total = max(counts["responses"] or len(found), 1)
     dropped = counts["responses dropped for their length"]
 
@@ -44,7 +42,7 @@ def _facts(plan: Plan, hardware: Hardware, mesh: settings.Mesh) -> dict[str, obj
 
     return {
         "starts from": plan.start.name if plan.start else "scratch",
-        "parameters": f"{sum(np.prod(x.shape) for x in shapes) / 1e6:,.1f}M",
+        "parameters": f"{memory.parameter_count(plan.part.module()) / 1e6:,.1f}M",
         "training examples": f"{examples:,}",
         "batch size": schedule.batch_size,
         "updates": f"{schedule.max_steps:,}",

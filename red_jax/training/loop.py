@@ -125,15 +125,17 @@ def _steps(
     schedule = job.schedule
     train_step = step_lib.make_step(job.task, schedule, job.hardware)
     updates = source.updates(range(start, schedule.max_steps))
-    bar = progress.bar(job.name, start, schedule.max_steps, "updates")
-    with bar as advance, contextlib.ExitStack() as profiler:
+    shown = progress.meter(job.name, schedule.max_steps, "updates", initial=start)
+    with shown, contextlib.ExitStack() as profiler:
         earlier = None
         for step, update in enumerate(updates, start + 1):
             if job.profile and hosts.is_leader() and step - start == _PROFILED_STEPS.start:
                 profiler.enter_context(jax.profiler.trace(job.folder / "tensorboard"))
             state, metrics = train_step(state, update)
             # Reading the step before keeps one step queued, so the devices never wait for us.
-            advance(1, f"loss {float(earlier['loss']):.3f}" if earlier else "")
+            if earlier:
+                shown.set_postfix_str(f"loss {float(earlier['loss']):.3f}", refresh=False)
+            shown.update()
             earlier = metrics
             if not job.hardware.static_shapes:  # On a CPU, a queued step doubles the scratch space.
                 jax.block_until_ready(metrics)

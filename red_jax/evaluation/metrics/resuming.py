@@ -36,10 +36,10 @@ def fill(
         storage.write_json(folder / f"{storage.fingerprint([*new])}.json", new)
         for key in new:
             del waiting[key]
-        advance(len(new), "")
+        shown.update(len(new))
 
     if waiting:
-        with progress.bar(name, 0, len(waiting), "results") as advance:
+        with progress.meter(name, len(waiting), "results") as shown:
             compute(waiting, store)
     return [found[key] for key, _ in keyed]
 

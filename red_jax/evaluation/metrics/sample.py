@@ -108,9 +108,7 @@ class Sampler:
                         else:
                             yield dataclasses.replace(dialogue, id=name)
         if data not in self.corpora:
-            summary.log(
-                *([f"{data.source}: {x}" for x in own] for own in (read.lines(), read.warnings()))
-            )
+            summary.log(read.lines(), read.warnings(), f"{data.source}: ")
         fingerprint = sources.fingerprint(**data.reading())
         self.corpora[data] = provenance.describe_corpus(data.source, fingerprint, read.sizes)
 

@@ -68,7 +68,7 @@ def bars(
 
 
 def estimates(
-    caption: str, values: Mapping[str, float], intervals: Mapping[str, Interval], unit: str = ""
+    caption: str, values: Mapping[str, float], intervals: Mapping[str, Interval]
 ) -> Chart:
     """Returns a small chart with a point for each name, and a line across its interval.
 
@@ -89,7 +89,7 @@ def estimates(
         "height": 65 + y,
         "showlegend": False,
         "annotations": labels,
-        "xaxis": _axis(unit) | {"zeroline": False, "nticks": 6},
+        "xaxis": _axis("") | {"zeroline": False, "nticks": 6},
         "yaxis": {"visible": False, "range": [y, 0]},
     }
     return Chart(caption, traces, layout, wide=False)
