@@ -2,6 +2,9 @@
 
 Host 0 writes whole arrays. Of sharded arrays, each host writes its own shards, with their padding.
 Either kind opens on any mesh.
+
+Orbax's `CheckpointManager` would take a step that it cannot reach for one that is absent, and in a
+bucket would ignore our sharded steps. `tests/checkpoints/test_store.py` shows where it differs.
 """
 
 import asyncio
