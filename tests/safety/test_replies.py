@@ -158,7 +158,7 @@ def test_evaluation_counts_what_the_head_stops(signal):
     texts = "PM me.", "What happened?", "At least it was quick."
     prompts, bootstrap = conversations.read(["Bad day."] * 3), types.SimpleNamespace(mean=list)
     for given, stopped in ((signal, [True, False, True]), (None, [True, False, False])):
-        scores = text_metrics._screens(["none"] * 3, given, prompts, texts, bootstrap)
+        scores = text_metrics._screens(prompts, texts, bootstrap, ["none"] * 3, given)
         assert scores["screened_for_reply"] == stopped
 
 
