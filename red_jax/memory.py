@@ -94,6 +94,10 @@ def prompts_at_once(module: Model, params: Params, hardware: Hardware, tokens: i
     return max(int(free / (3 * cache * tokens)), 1)  # Prefill's cache, the whole one, and a copy.
 
 
+def parameter_count(module: Model) -> int:
+    return sum(x.size for x in jax.tree.leaves(module.param_shapes()))
+
+
 def is_large(module: Model) -> bool:
     """Whether a CPU must spare its memory, at some cost in speed."""
     return parameter_count(module) > 500_000_000
@@ -133,10 +137,6 @@ def _layers(module: Model) -> int:
         return len(module.architecture.layers)
     paths = traverse_util.flatten_dict(module.param_shapes())
     return sum(path[-2:] == ("up", "kernel") for path in paths)
-
-
-def parameter_count(module: Model) -> int:
-    return sum(x.size for x in jax.tree.leaves(module.param_shapes()))
 
 
 def _itemsize(hardware: Hardware) -> int:

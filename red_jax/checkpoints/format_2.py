@@ -18,7 +18,6 @@ from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
-import tokenizers
 
 from red_jax import errors, labels, records
 from red_jax.features import chat_format, chat_tokenizer, examples, tokenization
@@ -260,7 +259,7 @@ def exported_tokenizer(
     """Returns the tokenizer with the config.json and the chat template that were not stored."""
     with tempfile.TemporaryDirectory() as name:
         featuriser.tokenizer.save(folder := pathlib.Path(name))
-        backend = tokenizers.Tokenizer.from_file(str(folder / featuriser.tokenizer.filename))
+        backend = featuriser.tokenizer.backend
         about = {
             "tokenizer_class": "PreTrainedTokenizerFast",  # Any other may rebuild the tokenizer.
             "eos_token": backend.id_to_token(featuriser.tokenizer.end),
@@ -271,13 +270,13 @@ def exported_tokenizer(
         }
         (folder / "tokenizer_config.json").write_text(json.dumps(about, indent=2))
         (folder / "config.json").write_text(json.dumps(_config(sizes)))
-        (folder / chat_tokenizer.TEMPLATE).write_text(_template(featuriser, backend), "utf-8")
+        (folder / chat_tokenizer.TEMPLATE).write_text(_template(featuriser), "utf-8")
         return chat_tokenizer.ChatTokenizer(folder)
 
 
-def _template(featuriser: Featuriser, backend: tokenizers.Tokenizer) -> str:
+def _template(featuriser: Featuriser) -> str:
     marks, intents = featuriser.tokenizer.marks, featuriser.features.intents
-    usual = chat_format.usual_intent(intents)
+    backend, usual = featuriser.tokenizer.backend, chat_format.usual_intent(intents)
 
     def spelled(*ids: int) -> str:
         # Decoding drops a first token's leading space, so another token goes before them.

@@ -5,16 +5,15 @@ Only training calls this. To everything that loads a model, such a name is just 
 
 import ast
 import importlib
-import importlib.util
 import pathlib
 import runpy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from red_jax import errors
 from red_jax.config import settings
-from red_jax.system import storage
+from red_jax.system import code, storage
 
 KEYS = ("weights_function", "function")  # Of `config.loss`.
 _NOT_THE_USERS = [pathlib.Path(ast.__file__).parent, pathlib.Path(__file__).parents[1]]
@@ -63,17 +62,8 @@ def _add_sources(module: dict[str, Any], checksums: dict[pathlib.Path, str]) -> 
     if path in checksums:
         return
     checksums[path] = storage.checksum(path)
-    for name in _imports(path, module["__package__"]):
+    for name in code.imports(path, module["__package__"]):
         if file := getattr(sys.modules.get(name), "__file__", None):
             installed = {"site-packages", "dist-packages"} & set(pathlib.Path(file).parts)
             if not installed and not any(map(pathlib.Path(file).is_relative_to, _NOT_THE_USERS)):
                 _add_sources(vars(sys.modules[name]), checksums)
-
-
-def _imports(path: pathlib.Path, package: str) -> Iterator[str]:
-    for node in ast.walk(ast.parse(path.read_bytes() if path.suffix == ".py" else "")):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))

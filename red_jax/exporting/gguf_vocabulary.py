@@ -5,7 +5,6 @@ import re
 from typing import Any, NoReturn
 
 import gguf
-import tokenizers
 
 from red_jax import errors
 from red_jax.features.chat_tokenizer import ChatTokenizer
@@ -36,7 +35,7 @@ _CHAT = [
 
 def add(writer: gguf.GGUFWriter, tokenizer: ChatTokenizer, rows: int) -> None:
     """Adds a token for each row of the embedding table, and the chat template."""
-    stated, backend = json.loads(tokenizer.files[tokenizer.filename]), _backend(tokenizer)
+    stated, backend = json.loads(tokenizer.files[tokenizer.filename]), tokenizer.backend
     model, pieces = stated["model"], tokenizer.pieces()
     if model["type"] != "BPE":
         _refuse(f"its model is {model['type']}, and only BPE is written")
@@ -90,7 +89,7 @@ def add(writer: gguf.GGUFWriter, tokenizer: ChatTokenizer, rows: int) -> None:
 def added_start(tokenizer: ChatTokenizer) -> str:
     """Returns the token that llama.cpp is told to put before every text, if there is one."""
     start = tokenizer.named.get("bos_token", "")
-    is_added = _backend(tokenizer).encode("").tokens[:1] == [start]
+    is_added = tokenizer.backend.encode("").tokens[:1] == [start]
     return start if is_added and tokenizer.render(_CHAT).startswith(start) else ""
 
 
@@ -111,13 +110,6 @@ def _pre_tokenizer(stated: dict[str, Any]) -> str:
     if (normalizer := stated["normalizer"]) and normalizer["type"] != "NFC":
         _refuse(f"it has a {normalizer['type']} normalizer")
     return name
-
-
-def _backend(tokenizer: ChatTokenizer) -> tokenizers.Tokenizer:
-    backend = tokenizers.Tokenizer.from_buffer(tokenizer.files[tokenizer.filename])
-    backend.no_padding()
-    backend.no_truncation()
-    return backend
 
 
 def _refuse(cause: str) -> NoReturn:

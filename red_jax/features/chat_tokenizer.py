@@ -60,12 +60,12 @@ class ChatTokenizer(tokenization.PretrainedTokenizer):
         }
         self.fingerprint = storage.fingerprint([self.fingerprint, self.source, self.named])
         self._template = _compile(self.source)
-        self._backend.encode_special_tokens = False
+        self.backend.encode_special_tokens = False
         # A template's own tokens, such as `<think>`, need not be flagged as special.
         own = " ".join([self.source, *self.named.values()])
         marks = {
             number: token.content
-            for number, token in self._backend.get_added_tokens_decoder().items()
+            for number, token in self.backend.get_added_tokens_decoder().items()
             if token.special or (token.content.strip() and token.content in own)
         }
         self.specials = frozenset(marks)
@@ -110,16 +110,14 @@ class ChatTokenizer(tokenization.PretrainedTokenizer):
         return self._typed.sub(lambda found: "\u2039" + found[0][1:], text)
 
     def _ids(self, text: str) -> list[int]:
-        return self._backend.encode(text, add_special_tokens=False).ids
+        return self.backend.encode(text, add_special_tokens=False).ids
 
     def _ends(self) -> Sequence[int]:
         return 0, 0  # Until the template is read.
 
     def _encode(self, texts: list[str]) -> Iterable[tuple[list[int], object]]:
         """A newline goes before each text, so that SentencePiece adds no space, and is dropped."""
-        found = self._backend.encode_batch(
-            list(map(self._as_text, texts)), add_special_tokens=False
-        )
+        found = self.backend.encode_batch(list(map(self._as_text, texts)), add_special_tokens=False)
         return ((one.ids[self._lead_tokens :], one.offsets[self._lead_tokens :]) for one in found)
 
 

@@ -67,26 +67,26 @@ class PretrainedTokenizer(Tokenizer):
 
     def __init__(self, serialised: bytes) -> None:
         super().__init__(serialised)
-        self._backend = tokenizers.Tokenizer.from_buffer(serialised)
-        self._backend.no_padding()
-        self._backend.no_truncation()
-        self._backend.encode_special_tokens = True
-        self.size = self._backend.get_vocab_size()
+        self.backend = tokenizers.Tokenizer.from_buffer(serialised)
+        self.backend.no_padding()
+        self.backend.no_truncation()
+        self.backend.encode_special_tokens = True
+        self.size = self.backend.get_vocab_size()
         self.start, self.end = self._ends()
-        added = self._backend.get_added_tokens_decoder()
+        added = self.backend.get_added_tokens_decoder()
         self.specials = frozenset(index for index, token in added.items() if token.special)
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._backend.decode(list(ids)).removeprefix(" ")
+        return self.backend.decode(list(ids)).removeprefix(" ")
 
     def pieces(self) -> dict[str, int]:
-        return self._backend.get_vocab()
+        return self.backend.get_vocab()
 
     def _ends(self) -> Sequence[int]:
-        return self._backend.encode("").ids
+        return self.backend.encode("").ids
 
     def _encode(self, texts: list[str]) -> Iterable[tuple[list[int], object]]:
-        encodings = self._backend.encode_batch(texts, add_special_tokens=False)
+        encodings = self.backend.encode_batch(texts, add_special_tokens=False)
         return ((encoding.ids, encoding.offsets) for encoding in encodings)
 
 
@@ -97,7 +97,7 @@ class SentencePiece(Tokenizer):
 
     def __init__(self, serialised: bytes) -> None:
         super().__init__(serialised)
-        self._backend = backend = sentencepiece.SentencePieceProcessor(model_proto=serialised)
+        self.backend = backend = sentencepiece.SentencePieceProcessor(model_proto=serialised)
         self.size = backend.get_piece_size()
         self.start, self.end = backend.bos_id(), backend.eos_id()
         self.specials = frozenset((self.start, self.end, backend.pad_id(), backend.unk_id()))
@@ -130,18 +130,18 @@ class SentencePiece(Tokenizer):
         return cls(model.getvalue())
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._backend.decode([int(index) for index in ids]).removeprefix(" ")
+        return self.backend.decode([int(index) for index in ids]).removeprefix(" ")
 
     def pieces(self) -> dict[str, int]:
-        return {self._backend.id_to_piece(index): index for index in range(self.size)}
+        return {self.backend.id_to_piece(index): index for index in range(self.size)}
 
     def _encode(self, texts: list[str]) -> Iterable[tuple[list[int], object]]:
         for text in texts:
             # A typed space mark would come back as a space, so it is spelled in bytes.
             first, *others = text.split(_SPACE_MARK)
-            ids = self._backend.encode(first)
+            ids = self.backend.encode(first)
             for part in others:
-                ids += self._typed_mark + self._backend.encode(part)
+                ids += self._typed_mark + self.backend.encode(part)
             utf8 = np.frombuffer(text.encode(), np.uint8)
             character_of_byte = np.cumsum(utf8 & 0xC0 != 0x80) - 1
             ends = np.cumsum(self._bytes_V[ids])

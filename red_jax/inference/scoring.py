@@ -27,7 +27,6 @@ class Scorer:
         switches = generator.part.spec.architecture
         self.intents = switches.intents if switches.label_embedding else 1
         self.levels = labels.MAX_COMMUNICATION + 1 if switches.takes_level else 1
-        self._given = hardware.data_parallel(self._nll_as_given)
         self._by_token = hardware.data_parallel(self._nll_by_token)
         self._for_each_intent = hardware.data_parallel(self._nll_for_each_intent)
 
@@ -42,11 +41,7 @@ class Scorer:
 
     def nll(self, examples: Sequence[Example]) -> np.ndarray:
         """Returns `[N]`, in nats, with the decoder given each response's own intent and level."""
-        nll_N = np.zeros(len(examples))
-        for batch in self._batches(examples, copies=1):
-            nll_BE = np.asarray(self._given(self._generator.params, batch))
-            nll_N[batch.slots.example[batch.slots.filled]] = nll_BE[batch.slots.filled]
-        return nll_N
+        return np.array([nll_T.sum(dtype=float) for nll_T in self.token_nll(examples)])
 
     def nll_for_all_controls(self, examples: Sequence[Example]) -> np.ndarray:
         """Returns `[N, intents, levels]`. A control that the decoder does not take has length 1."""
@@ -78,15 +73,9 @@ class Scorer:
     def _nll_by_token(self, params: Params, batch: Batch) -> jax.Array:
         return self._token_nll(params, batch, batch.response.label[None])[0]
 
-    def _nll_as_given(self, params: Params, batch: Batch) -> jax.Array:
-        return self._nll(params, batch, batch.response.label[None])[..., 0]
-
     def _nll_for_each_intent(self, params: Params, batch: Batch) -> jax.Array:
-        intents_I = jnp.arange(self.intents)
-        return self._nll(params, batch, intents_I[:, None, None] + 0 * batch.response.label)
-
-    def _nll(self, params: Params, batch: Batch, intents_IBT: jax.Array) -> jax.Array:
         """Returns `[B, E, I]`."""
+        intents_IBT = jnp.arange(self.intents)[:, None, None] + 0 * batch.response.label
         nll_BTI = self._token_nll(params, batch, intents_IBT).transpose(1, 2, 0)
         members_BET = batch.response.members(batch.slots.filled.shape[1])
         # Not a matrix product, which a TPU would round to bfloat16.

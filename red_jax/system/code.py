@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import importlib.util
 import pathlib
 from collections.abc import Iterator
 
@@ -17,18 +18,24 @@ def digest(module: str) -> str:
     while waiting:
         if (path := waiting.pop()) not in found:
             found.add(path)
-            waiting += _imports(path)
+            waiting += _imported_files(path)
     found |= {data for path in found if (data := path.with_suffix(".toml")).exists()}
     return storage.fingerprint_files(*sorted(found))
 
 
+def imports(path: pathlib.Path, package: str) -> Iterator[str]:
+    """Yields each name that a file imports, and that may be a module."""
+    for node in ast.walk(ast.parse(path.read_bytes() if path.suffix == ".py" else "")):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))
+
+
 @functools.cache
-def _imports(path: pathlib.Path) -> list[pathlib.Path]:
-    names = []
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.ImportFrom):
-            names += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
-    return [file for name in names for file in _files(name)]
+def _imported_files(path: pathlib.Path) -> list[pathlib.Path]:
+    return [file for name in imports(path, "") for file in _files(name)]
 
 
 def _files(module: str) -> Iterator[pathlib.Path]:

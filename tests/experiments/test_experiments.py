@@ -72,7 +72,7 @@ def test_the_prompted_baseline_reads_an_instruction_and_never_the_reference(tmp_
     )
     item = jsonl.from_json({"turns": ["Rain.", "Oh."]}, "1")
     prompted.answer(checkpoint, [item])
-    assert checkpoint.tokenizer._backend.decode(asked[0].context["id"].tolist(), False) == (
+    assert checkpoint.tokenizer.backend.decode(asked[0].context["id"].tolist(), False) == (
         f"<|im_start|>system\n{prompted._LIMITS.system_prompt}<|im_end|>\n"
         "<|im_start|>user\nRain.<|im_end|>\n<|im_start|>assistant\n"
     )

@@ -65,7 +65,7 @@ def targets(example):
 @pytest.mark.parametrize("tokenizer", [llama_files.CHATML], indirect=True)
 def test_a_prompt_has_the_situation_each_role_and_the_earlier_controls(tokenizer):
     (example,) = featuriser(tokenizer).last_responses([dialogue(TURNS[:5])])
-    assert tokenizer._backend.decode([*example.context["id"]], False) == (
+    assert tokenizer.backend.decode([*example.context["id"]], False) == (
         "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nSituation: Floods.<|im_end|>\n"
         "<|im_start|>assistant\n(question, empathy 2)\nHi.<|im_end|>\n"
         "<|im_start|>user\nRain.\nWind.<|im_end|>\n"

@@ -161,7 +161,7 @@ def test_each_familys_real_template_gives_the_same_prompt(tmp_path, name, marks,
     about = json.loads((file := tmp_path / "tokenizer_config.json").read_text())
     file.write_text(json.dumps(about | {"eos_token": "</s>" if "</s>" in marks else "<s>"}))
     tokenizer, ours, theirs = prompts(tmp_path, system)
-    text = tokenizer._backend.decode(ours, False)
+    text = tokenizer.backend.decode(ours, False)
     assert ours == theirs and text.endswith(ending) and system in text
     assert tokenizer.end == tokenizer.pieces()[marks[-1]]
     assert tokenizer.has_system_role == (name != "gemma")
