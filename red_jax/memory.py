@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from flax import traverse_util
 
-from red_jax import errors, recipes
-from red_jax.config import settings
+from red_jax import errors
+from red_jax.config import recipes, settings
 from red_jax.models import decoder
 from red_jax.models.base import LanguageModel, Model
 from red_jax.models.inputs import Params
@@ -61,9 +61,9 @@ def for_training(
     scan = schedule.scan_layers
     if scan is None and isinstance(module, decoder.Decoder):
         scan = remat or own.static_shapes or schedule.schedule_steps < _STEPS_TO_UNROLL
-        scan = scan or need + 4 * _size(module) > room
+        scan = scan or need + 4 * parameter_count(module) > room
     if scan is False:
-        fixed += 4 * _size(module) * bool(module.frozen_base)  # The merged copy.
+        fixed += 4 * parameter_count(module) * bool(module.frozen_base)  # The merged copy.
     own = dataclasses.replace(own, max_tokens=max(int((room - fixed) / each), length))
     rows = schedule.microbatch_rows or own.training_tokens(module.architecture.width) // length
     rows = min(max(rows, 1), math.ceil(schedule.batch_size / own.devices))
@@ -94,9 +94,13 @@ def prompts_at_once(module: Model, params: Params, hardware: Hardware, tokens: i
     return max(int(free / (3 * cache * tokens)), 1)  # Prefill's cache, the whole one, and a copy.
 
 
+def parameter_count(module: Model) -> int:
+    return sum(x.size for x in jax.tree.leaves(module.param_shapes()))
+
+
 def is_large(module: Model) -> bool:
     """Whether a CPU must spare its memory, at some cost in speed."""
-    return _size(module) > 500_000_000
+    return parameter_count(module) > 500_000_000
 
 
 def _fixed_bytes(module: Model, hardware: Hardware, loaded: Params | None = None) -> float:
@@ -133,10 +137,6 @@ def _layers(module: Model) -> int:
         return len(module.architecture.layers)
     paths = traverse_util.flatten_dict(module.param_shapes())
     return sum(path[-2:] == ("up", "kernel") for path in paths)
-
-
-def _size(module: Model) -> int:
-    return sum(x.size for x in jax.tree.leaves(module.param_shapes()))
 
 
 def _itemsize(hardware: Hardware) -> int:

@@ -24,19 +24,20 @@ import optax
 from absl import flags
 from flax import traverse_util
 
-from experiments.crisis import public
-from red_jax import cli, features
+from experiments.crisis import cases, public
+from experiments.crisis.cases import Case
+from red_jax import cli
 from red_jax.checkpoints import pretrained
 from red_jax.corpora import sources
 from red_jax.features import examples, packing
+from red_jax.features.featuriser import Features, Featuriser
 from red_jax.inference import embedding
 from red_jax.models import lora
 from red_jax.models.architecture import Architecture
 from red_jax.models.inputs import Batch
 from red_jax.records import Split
 from red_jax.runtime import hardware
-from red_jax.safety import cases, language, learned
-from red_jax.safety.cases import Case
+from red_jax.safety import language, learned
 from red_jax.system import progress
 
 _HERE = pathlib.Path(__file__).parent
@@ -125,11 +126,12 @@ def fit(
     weights = _stored_weights(start) if start else _initial_weights(frozen, architecture.width)
     state = optimizer.init(weights)
     frozen = jax.tree.map(lambda x: jnp.asarray(x, jnp.bfloat16 if x.ndim > 1 else None), frozen)
-    with progress.bar("adapters", 0, len(batches), "updates") as advance:
+    with progress.meter("adapters", len(batches), "updates") as shown:
         for number, batch in enumerate(batches):
             inputs = frozen, batch, targets_NF[batch.slots.example], jax.random.key(number)
             weights, state, value = update(weights, state, *inputs)
-            advance(1, f"loss {float(value):.3f}")
+            shown.set_postfix_str(f"loss {float(value):.3f}", refresh=False)
+            shown.update()
     adapters = traverse_util.flatten_dict(weights["adapters"], sep="/")
     return adapters | {"head": _SCALE * weights["head"], "bias": weights["bias"]}
 
@@ -161,10 +163,8 @@ def _batches(
     training: Sequence[Case], checkpoint: pretrained.Checkpoint
 ) -> tuple[list[Batch], np.ndarray]:
     """Returns packed batches, and the class and facts of each example in them."""
-    limits = features.Features(context_length=_LAYOUT.context, response_length=_LAYOUT.context)
-    windows = features.Featuriser(checkpoint.tokenizer, limits).windows(
-        [case.turns[0] for case in training]
-    )
+    limits = Features(context_length=_LAYOUT.context, response_length=_LAYOUT.context)
+    windows = Featuriser(checkpoint.tokenizer, limits).windows([case.turns[0] for case in training])
     counts_N = np.bincount([window.owner for window in windows])
     whole = [window for window in windows if counts_N[window.owner] == 1]
     stacked = examples.stack([window.example for window in whole])

@@ -18,12 +18,13 @@ from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
-import tokenizers
 
-from red_jax import errors, features, labels, records
-from red_jax.features import Context, chat_format, chat_tokenizer, examples, tokenization
+from red_jax import errors, labels, records
+from red_jax.features import chat_format, chat_tokenizer, examples, tokenization
+from red_jax.features import featuriser as featuriser_lib
 from red_jax.features.chat_format import tokens_of
 from red_jax.features.examples import Example
+from red_jax.features.featuriser import Context
 from red_jax.models import inputs
 from red_jax.models.architecture import DecoderConfig, Rope, Sizes
 from red_jax.models.inputs import Params
@@ -149,7 +150,7 @@ class Featuriser(chat_format.ChatFeaturiser):
     """Its controls are always given, and are never targets."""
 
     tokenizer: Tokenizer  # type: ignore[assignment]
-    _context_before = features.Featuriser._context_before
+    _context_before = featuriser_lib.Featuriser._context_before
 
     @functools.cached_property
     def controls(self) -> list[list[np.ndarray]]:
@@ -166,7 +167,7 @@ class Featuriser(chat_format.ChatFeaturiser):
         self, dialogues: Sequence[Dialogue], counts: collections.Counter[str]
     ) -> Iterator[Example]:
         if not (limit := self.features.pass_length):
-            yield from features.Featuriser.responses(self, dialogues, counts)
+            yield from featuriser_lib.Featuriser.responses(self, dialogues, counts)
             return
         room = min(self.features.context_length, max(limit // 8, 128))
         for encoded in self._encode_all(dialogues):
@@ -258,7 +259,7 @@ def exported_tokenizer(
     """Returns the tokenizer with the config.json and the chat template that were not stored."""
     with tempfile.TemporaryDirectory() as name:
         featuriser.tokenizer.save(folder := pathlib.Path(name))
-        backend = tokenizers.Tokenizer.from_file(str(folder / featuriser.tokenizer.filename))
+        backend = featuriser.tokenizer.backend
         about = {
             "tokenizer_class": "PreTrainedTokenizerFast",  # Any other may rebuild the tokenizer.
             "eos_token": backend.id_to_token(featuriser.tokenizer.end),
@@ -269,13 +270,13 @@ def exported_tokenizer(
         }
         (folder / "tokenizer_config.json").write_text(json.dumps(about, indent=2))
         (folder / "config.json").write_text(json.dumps(_config(sizes)))
-        (folder / chat_tokenizer.TEMPLATE).write_text(_template(featuriser, backend), "utf-8")
+        (folder / chat_tokenizer.TEMPLATE).write_text(_template(featuriser), "utf-8")
         return chat_tokenizer.ChatTokenizer(folder)
 
 
-def _template(featuriser: Featuriser, backend: tokenizers.Tokenizer) -> str:
+def _template(featuriser: Featuriser) -> str:
     marks, intents = featuriser.tokenizer.marks, featuriser.features.intents
-    usual = chat_format.usual_intent(intents)
+    backend, usual = featuriser.tokenizer.backend, chat_format.usual_intent(intents)
 
     def spelled(*ids: int) -> str:
         # Decoding drops a first token's leading space, so another token goes before them.

@@ -1,6 +1,5 @@
 """Sentence and word vectors from a pretrained encoder, computed by our own Transformer."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
@@ -12,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from red_jax import errors, features
+from red_jax import errors
 from red_jax.checkpoints import parts, pretrained
+from red_jax.features.featuriser import Features
 from red_jax.inference.network import Network
 from red_jax.models import classifiers, epitome, lora, transformer
 from red_jax.models.architecture import DecoderConfig
@@ -51,7 +51,7 @@ class SentenceEncoder:
     ) -> None:
         self.name, self.fingerprint = checkpoint.name, checkpoint.fingerprint
         length = min(window, checkpoint.architecture.positions)
-        limits = features.Features(context_length=length, response_length=length)
+        limits = Features(context_length=length, response_length=length)
         spec = parts.Spec(kind="emobert", architecture=checkpoint.architecture, features=limits)
         encoder = checkpoint.read_params()["encoder"]
         weights = hardware.replicate({"encoder": encoder})
@@ -61,8 +61,8 @@ class SentenceEncoder:
         """Returns a vector of unit length for each text. A long one is read in windows."""
         numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
         x_ND = np.zeros((len(numbers), self._network.part.spec.architecture.width), np.float32)
-        bar = progress.bar("embedding", 0, len(numbers), "texts")
-        with bar if len(numbers) > _CHUNK else contextlib.nullcontext(lambda *_: None) as advance:
+        is_quick = len(numbers) <= _CHUNK
+        with progress.meter("embedding", len(numbers), "texts", disable=is_quick) as shown:
             for chunk in streams.chunks(numbers, _CHUNK):
                 windows = self._network.part.featuriser().windows(chunk)
                 owners_W = numbers[chunk[0]] + np.array([window.owner for window in windows])
@@ -70,7 +70,7 @@ class SentenceEncoder:
                     filled_BE = batch.slots.filled
                     owners = owners_W[batch.slots.example[filled_BE]]
                     np.add.at(x_ND, owners, x_BED[filled_BE])
-                advance(len(chunk), "")
+                shown.update(len(chunk))
         x_ND /= np.linalg.norm(x_ND, axis=1, keepdims=True)
         return x_ND[[numbers[text] for text in texts]]
 

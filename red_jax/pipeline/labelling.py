@@ -5,9 +5,9 @@ import functools
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
 
-from red_jax import features
 from red_jax.checkpoints import parts
 from red_jax.corpora import jsonl
+from red_jax.features.featuriser import Ranker
 from red_jax.inference import labellers
 from red_jax.inference.network import Network
 from red_jax.pipeline import cache
@@ -26,7 +26,7 @@ class Dialogues:
 
     fingerprint: str
     read: Callable[[], Iterator[Dialogue]]
-    rank: features.Ranker | None = None
+    rank: Ranker | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,12 +71,13 @@ def label(corpus: corpus_lib.Corpus, models: Labellers, *, again: bool) -> Dialo
         shards = enumerate(streams.chunks(corpus.dialogues(), _SHARD))
         waiting = (shard for shard in shards if shard[0] not in done)
         total = corpus.counts["dialogues"]
-        with progress.bar("labelling", min(total, _SHARD * len(done)), total, "dialogues") as bar:
+        start = min(total, _SHARD * len(done))
+        with progress.meter("labelling", total, "dialogues", initial=start) as shown:
             for (number, dialogues), lines in hosts.map_across_hosts(fill, waiting):
                 if hosts.is_leader():
                     storage.write_text(folder.path / f"{number:06}.jsonl", lines)
                     folder.push()
-                bar(len(dialogues), "")
+                shown.update(len(dialogues))
 
     inputs = {"corpus": corpus.fingerprint, "labellers": models.fingerprint(), "again": again}
     inputs |= {"pairs": True} if corpus.pairs else {}

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from red_jax import defaults, errors, recipes
+from red_jax import defaults, errors
 from red_jax.checkpoints import parts, pretrained, saved_model
-from red_jax.config import settings, user_functions
+from red_jax.config import recipes, settings, user_functions
 from red_jax.features.examples import Example, Examples
 from red_jax.inference import contexts, scoring
 from red_jax.inference.network import Network
@@ -98,13 +98,13 @@ def references(
 
     def build(folder: pathlib.Path) -> None:
         scorer = scoring.Scorer(Network.place(own.part, starting_params(), hardware.local()))
-        with progress.bar("reference", 0, sum(one.size for one in splits), "pairs") as advance:
+        with progress.meter("reference", sum(one.size for one in splits), "pairs") as shown:
             for number, examples in enumerate(splits):
                 gaps = []
                 for chunk in streams.chunks(_replies_apart(examples), _CHUNK):
                     nll_N2 = scorer.nll(chunk).reshape(-1, 2)
                     gaps += (nll_N2[:, 1] - nll_N2[:, 0]).tolist()
-                    advance(len(nll_N2), "")
+                    shown.update(len(nll_N2))
                 np.save(folder / f"{number}.npy", gaps)
 
     inputs = own.inputs() | {"dialogues": dialogues.fingerprint, "dtype": str(hardware.dtype)}

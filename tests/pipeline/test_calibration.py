@@ -41,13 +41,13 @@ def test_a_rare_level_that_is_never_the_likeliest_is_found_by_weighting_it():
     found = [[evidence(0)[0]._replace(level_C=level_C)] for level_C in levels_NC]
     own = [TEXT] * 3, found, [Mechanism(level) for level in range(3)]
     chosen = calibration.choose(calibration.candidates(np.repeat([0, 1, 2], [79, 4, 79])), *own)
-    assert chosen == parts.Decision(level_weights=(1, 8, 1))
+    assert chosen == parts.Decision(level_weights=(1, 4, 1))
     assert [rationales.decide(TEXT, one, chosen).level for one in found] == [0, 1, 2]
 
 
 def test_calibration_stores_a_decision_for_each_mechanism(workdir, tmp_path):
     folder = shutil.copytree(workdir / "model" / "epitome", tmp_path / "epitome")
-    assert "decisions" not in (folder / "part.json").read_text()
+    assert not parts.read(folder).spec.decisions
     dialogues = labelling.Dialogues("", lambda: sources.read("starter_v1"))
     calibration.calibrate(folder, dialogues, toys.devices())
     assert len(parts.read(folder).spec.decisions) == 3

@@ -5,11 +5,12 @@ import types
 import numpy as np
 import pytest
 
+from experiments.crisis import cases
 from red_jax import records
 from red_jax.corpora import conversations
 from red_jax.evaluation.metrics import texts as text_metrics
 from red_jax.inference import generation, responder, screening
-from red_jax.safety import cases, crisis, helplines, learned, replies, rules
+from red_jax.safety import crisis, helplines, learned, replies, rules
 
 CASES = cases.read(pathlib.Path(__file__).with_name("replies.txt"))
 
@@ -157,7 +158,7 @@ def test_evaluation_counts_what_the_head_stops(signal):
     texts = "PM me.", "What happened?", "At least it was quick."
     prompts, bootstrap = conversations.read(["Bad day."] * 3), types.SimpleNamespace(mean=list)
     for given, stopped in ((signal, [True, False, True]), (None, [True, False, False])):
-        scores = text_metrics._screens(["none"] * 3, given, prompts, texts, bootstrap)
+        scores = text_metrics._screens(prompts, texts, bootstrap, ["none"] * 3, given)
         assert scores["screened_for_reply"] == stopped
 
 
