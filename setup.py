@@ -19,6 +19,7 @@ setup(
         "red_jax": ["py.typed", "included/**"],
         "red_jax.corpora": ["checksums.txt", "official_split.tsv"],
         "red_jax.corpora.starter": ["*.gz", "v1/*"],
+        "red_jax.evaluation": ["rubric.toml"],
         "red_jax.evaluation.metrics": ["catalogue.toml"],
         "red_jax.apps.rating": ["consent.txt", "*.sql", "static/*"],
         "red_jax.data_pipeline": ["*.toml"],

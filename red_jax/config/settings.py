@@ -5,6 +5,8 @@ the defaults for new runs.
 """
 
 import math
+import pathlib
+import tomllib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -13,6 +15,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from red_jax import errors, labels, records
 from red_jax.corpora import starter
+from red_jax.system import text_files
 
 Size = Literal["paper", "cpu", "small", "tiny"]
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -62,6 +65,17 @@ def parse(kind: type[SettingsT], values: Mapping[str, Any], prefix: str = "") ->
             raise errors.UserError(f"{key} is missing.") from None
         reason = problem["msg"].replace("Input", "it", 1)
         raise errors.UserError(f"{key} cannot be {problem['input']!r}: {reason}.") from None
+
+
+def read(kind: type[SettingsT], path: pathlib.Path) -> SettingsT:
+    """Returns the checked record in a TOML file."""
+    try:
+        with text_files.open_text(path) as file:
+            values = tomllib.loads(file.read())
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise errors.UserError(f"{path} cannot be read as TOML: {error}.") from None
+    with errors.located(str(path)):
+        return parse(kind, values)
 
 
 class Columns(Settings):
