@@ -19,6 +19,7 @@ _RUNS = {
 
 _WHOLE_SPLIT = "--size=0", "--exact=0"
 _SAMPLE = "--size=500", "--exact=0"
+_UNTUNED = "--model=HuggingFaceTB/SmolLM2-135M-Instruct"
 _THEIR_TOKENS = "--tokenizer=esconv"
 _STRATEGY = (
     "intent_accuracy", "intent_top2_accuracy", "intent_top3_accuracy", "intent_macro_f1",
@@ -56,7 +57,7 @@ DESIGN = Design(
         "esconv_ablation": [
             Table(
                 "500 ESConv replies, in the tokens of ESConv's code",
-                Evaluation("esconv_ablation", _PAIR, (*_SAMPLE, _THEIR_TOKENS), prompted="esconv"),
+                Evaluation("esconv_ablation", _PAIR, (*_SAMPLE, _THEIR_TOKENS, _UNTUNED)),
                 _REPLIES,
                 difference=_PAIR,
             )
@@ -64,12 +65,7 @@ DESIGN = Design(
         "empathetic_replies": [
             Table(
                 "500 replies on EmpatheticDialogues' published split, in words",
-                Evaluation(
-                    "empathetic_replies",
-                    ["empathetic_smollm"],
-                    _SAMPLE,
-                    prompted="empathetic_dialogues_official",
-                ),
+                Evaluation("empathetic_replies", ["empathetic_smollm"], (*_SAMPLE, _UNTUNED)),
                 _REPLIES,
             )
         ],

@@ -15,7 +15,6 @@ class Evaluation(NamedTuple):
     name: str
     runs: Sequence[str]
     flags: Sequence[str]
-    prompted: str = ""  # A source that an untrained chat model answers too, as a baseline.
 
 
 class Table(NamedTuple):

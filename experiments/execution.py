@@ -71,15 +71,7 @@ class ExperimentRunner:
         folder = self._report(evaluation)
         (folder / _INPUTS).unlink(missing_ok=True)
         models = [f"--model={self.workdir / name}" for name in evaluation.runs]
-        own = self._flags(evaluation)
-        flags = [*models, f"--output={folder}", *own]
-        if evaluation.prompted:
-            file = folder.with_name(f"{folder.name}_prompted.jsonl")
-            sample = (flag for flag in own if flag.startswith(("--size=", "--split=")))
-            source = f"--source={evaluation.prompted}"
-            if not _succeeds("experiments.prompted", source, f"--output={file}", *sample):
-                return False
-            flags += f"--replies={file}", source
+        flags = [*models, f"--output={folder}", *self._flags(evaluation)]
         if not _succeeds("red_jax.evaluate", *flags):
             return False
         storage.write_json(folder / _INPUTS, self._inputs(evaluation))

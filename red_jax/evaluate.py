@@ -12,11 +12,13 @@ from absl import flags
 from red_jax import cli, defaults, errors, records
 from red_jax.cli import input_source, safety_flags
 from red_jax.corpora import headings
+from red_jax.evaluation.metrics import judge, report, results, word_vectors
 from red_jax.evaluation.metrics import plan as plan_lib
-from red_jax.evaluation.metrics import report, results, word_vectors
 from red_jax.evaluation.reports import folder, page, replies
 
-_MODELS = flags.DEFINE_multi_string("model", [], "A saved model or a work folder. Repeatable.")
+_MODELS = flags.DEFINE_multi_string(
+    "model", [], "A saved model, a work folder or an untuned chat model. Repeatable."
+)
 _REPLIES = flags.DEFINE_multi_string("replies", [], "A file of any system's replies. Repeatable.")
 _ENDPOINTS = flags.DEFINE_multi_string(
     "endpoint", [], "A TOML file that names an OpenAI-compatible API and its model. Repeatable."
@@ -38,8 +40,14 @@ _GENERATE = flags.DEFINE_bool(
     "generate", True, "Whether the models reply. Perplexity and the classifiers need no replies."
 )
 _BEAM_SIZE = flags.DEFINE_integer("beam_size", None, "Default: each model's beam size.", 1, 1024)
-_JUDGE = flags.DEFINE_string(
-    "judge", None, "The model whose EPITOME scores empathy. Default: the first."
+_JUDGES = flags.DEFINE_multi_string(
+    "judge",
+    [],
+    "An endpoint's TOML file, to score by a rubric. Or a model whose labellers replace the "
+    "included ones, or empty for none. Repeat it to give both.",
+)
+_RATINGS = flags.DEFINE_multi_string(
+    "ratings", [], "A study, or a table of people's ratings, to check the metrics by. Repeatable."
 )
 _ENCODER = flags.DEFINE_string(
     "encoder", None, "A sentence encoder's hub name or folder; empty for none. By default, MiniLM."
@@ -49,6 +57,7 @@ _TOKENIZER = flags.DEFINE_string(
     "tokenizer", "words", "For BLEU, ROUGE-L and distinct-n: words, esconv, or a tokenizer's name."
 )
 flags.declare_key_flag(safety_flags.LEARNED_SCREEN)
+flags.declare_key_flag(safety_flags.SYSTEM_PROMPT)
 
 _LOG = logging.getLogger("red_jax")
 
@@ -58,17 +67,33 @@ def main(words: Sequence[str]) -> None:
     if _PROMPTS.value:
         _write_prompts(pathlib.Path(_PROMPTS.value).expanduser())
         return
-    if not ((_MODELS.value or _REPLIES.value or _ENDPOINTS.value) and _OUTPUT.value):
-        raise errors.UserError("Give --output, and at least one --model, --endpoint or --replies.")
+    if not (any(f.value for f in (_MODELS, _REPLIES, _ENDPOINTS, _RATINGS)) and _OUTPUT.value):
+        raise errors.UserError(
+            "Give --output, and at least one --model, --endpoint, --replies or --ratings."
+        )
+    files = [name for name in _JUDGES.value if name.lower().endswith(".toml")]
+    labellers = [name for name in _JUDGES.value if name not in files]
+    if len(files) > 1 or len(labellers) > 1:
+        raise errors.UserError("--judge takes at most one TOML file and one model.")
     page.plotly()
-    named = *_REPLIES.value, *_ENDPOINTS.value, _SOURCE.value, _WORD_VECTORS.value
+    named = (
+        *_REPLIES.value,
+        *_ENDPOINTS.value,
+        *_RATINGS.value,
+        *files,
+        _SOURCE.value,
+        _WORD_VECTORS.value,
+    )
     inputs = list(filter(None, named))
     cli.check_output(None, inputs)
     output = folder.check_output(_OUTPUT.value, report.FILES, results.FORMAT, inputs)
     vectors = pathlib.Path(_WORD_VECTORS.value).expanduser() if _WORD_VECTORS.value else None
     if vectors:
         word_vectors.check(vectors)
+    rubric_judge = judge.read(pathlib.Path(files[0]).expanduser()) if files else None
     plan = _plan()
+    if safety_flags.SYSTEM_PROMPT.value is not None and not plan.untuned:
+        raise errors.UserError("--system_prompt needs an untuned chat model as a --model.")
     on_own_source = plan.models and (plan.source or not plan.files) and not _SOURCE.value
     if on_own_source and _SPLIT.value in ("train", "all"):
         _LOG.warning("--split=%s scores the models on their own training data.", _SPLIT.value)
@@ -83,11 +108,14 @@ def main(words: Sequence[str]) -> None:
         _EXACT.value,
         decoding,
         _ENCODER.value,
-        _JUDGE.value,
+        next(iter(labellers), None),
         vectors,
         _GENERATE.value,
         _TOKENIZER.value,
         safety_flags.LEARNED_SCREEN.value,
+        rubric_judge,
+        _RATINGS.value,
+        safety_flags.SYSTEM_PROMPT.value,
     )
     found = evaluation.run(plan, options)
     report.write(found, output)

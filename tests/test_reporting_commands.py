@@ -13,8 +13,8 @@ from red_jax.checkpoints import saved_model
 from red_jax.corpora import sources
 from red_jax.evaluation.metrics import evaluation, plan, report
 from red_jax.evaluation.reports import replies
-from red_jax.inference import labellers
-from tests import processes, toys
+from red_jax.inference import generation, labellers
+from tests import llama_files, processes, toys
 
 MARKUP = "</script><script>document.title='run'</script><a href='x'>link</a>"
 AWKWARD = ["=1+1", f"{MARKUP}\n😢", ""]
@@ -138,6 +138,34 @@ def test_a_model_answers_a_rivals_prompts_and_says_whose_intents_it_is_tested_on
     assert model["config"] == made.models["epimeed_plus"].config
     assert [one["fingerprint"] for one in found.provenance["other_corpora"]] == [
         sources.fingerprint("starter_v1")  # Both labellers are tested on it.
+    ]
+
+
+def test_an_untuned_model_reads_its_system_prompt_and_prompts_need_no_reference(
+    workdir, tmp_path, monkeypatch
+):
+    generate, asked = generation.TextGenerator.generate, []
+
+    def recorded(generator, prompts, *how, **options):
+        if generator.network.part.is_decoder:
+            backend = generator.network.part.tokenizer.backend
+            asked.extend(backend.decode(one.context["id"].tolist(), False) for one in prompts)
+        return generate(generator, prompts, *how, **options)
+
+    monkeypatch.setattr(generation.TextGenerator, "generate", recorded)
+    (tmp_path / "rival.csv").write_text("context,reply\nRain.,Sad.\n")
+    models = [str(workdir), str(llama_files.write(tmp_path / "llama"))]
+    made = plan.make(models, [tmp_path / "rival.csv"], None, "test", None)
+    options = evaluation.Options(0, {"beam_size": 1}, encoder="", system_prompt="Be kind.")
+    found = evaluation.run(made, options)
+    assert set(found.replies.systems) == {"epimeed_plus", "llama", "rival"}
+    assert found.systems["llama"]["system_prompt"] == "Be kind."
+    assert found.scores["llama"]["label_commonest_share"].value == 1
+    assert "`reference`" in found.scores["epimeed_plus"]["perplexity"].reason
+    assert evaluation.run(made, options).replies == found.replies  # From the cache.
+    assert asked == [
+        "<|im_start|>system\nBe kind.<|im_end|>\n"
+        "<|im_start|>user\nRain.<|im_end|>\n<|im_start|>assistant\n"
     ]
 
 

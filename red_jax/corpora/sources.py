@@ -170,6 +170,8 @@ def _dialogues(
         files = downloads.fetch(downloads.CORPORA[source])
         if source == benchmarks.ESCONV:
             return benchmarks.read_esconv(files)
+        if source == benchmarks.LEND_AN_EAR:
+            return benchmarks.read_lend_an_ear(*files)
         found = _read_folder(files[0].parent, files, open_file)
         is_official = benchmarks.has_official_split(source, split_by)
         return benchmarks.with_official_split(found) if is_official else found

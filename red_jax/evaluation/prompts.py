@@ -7,12 +7,15 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Self
 
-from red_jax import records
+from red_jax import errors, records
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Prompt(records.Dialogue):
-    """A dialogue up to the turn that is tested, which is the reference. `id` names that turn."""
+    """A dialogue up to the turn that is tested, which is the reference. `id` names that turn.
+
+    If nobody has answered the context, that turn is empty.
+    """
 
     dialogue_id: str = ""  # Shared by the prompts that were cut from one dialogue.
     other_references: tuple[str, ...] = ()
@@ -58,7 +61,7 @@ class Prompt(records.Dialogue):
 
     @property
     def references(self) -> tuple[str, ...]:
-        return self.reference, *self.other_references
+        return tuple(filter(None, (self.reference, *self.other_references)))
 
     @property
     def post(self) -> str:
@@ -78,6 +81,12 @@ def normalise(text: str) -> str:
     return "".join(unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'").split())
 
 
+def lacking_references(prompts: Sequence[Prompt]) -> errors.Missing | None:
+    """Returns why a metric that needs references is missing, if it is."""
+    count = sum(not prompt.references for prompt in prompts)
+    return errors.Missing(f"Prompts without a `reference`: {count:,}.") if count else None
+
+
 def with_dialogue_ids(prompts: Sequence[Prompt]) -> list[Prompt]:
     """Puts a prompt that names no dialogue in that of the longest prompt that it continues.
 
@@ -88,7 +97,7 @@ def with_dialogue_ids(prompts: Sequence[Prompt]) -> list[Prompt]:
     for place in sorted(range(len(found)), key=lambda n: len(found[n].turns)):
         if (prompt := found[place]).dialogue_id:
             continue
-        texts = (normalise(turn.text) for turn in prompt.turns)
+        texts = (normalise(turn.text) for turn in prompt.turns if turn.text)
         *starts, whole = itertools.accumulate(texts, lambda *both: hash(both), initial=0)
         earlier = next(filter(None, map(ending_with.get, reversed(starts))), None)
         ending_with[whole].append(name := earlier.pop() if earlier else prompt.id)

@@ -18,7 +18,7 @@ SYSTEM_PROMPT = (
     "lists, and do not talk about yourself."
 )
 _CONTEXT, _RESPONSE = 1024, 160
-_DECODING = settings.Decoding(method="sample", temperature=0.4)
+DECODING = settings.Decoding(method="sample", temperature=0.4)
 
 
 def load(name: str, hardware: Hardware) -> tuple[saved_model.SavedModel, Network]:
@@ -40,7 +40,7 @@ def load(name: str, hardware: Hardware) -> tuple[saved_model.SavedModel, Network
         system_prompt=SYSTEM_PROMPT,
     )
     part = parts.Part(parts.Spec(kind="generator", architecture=sizes, features=limits), tokenizer)
-    config = {"task": "generator", "decoding": _DECODING.model_dump()}
+    config = {"task": "generator", "decoding": DECODING.model_dump()}
     origin = {"parts": {"generator": {"start": name, "start_commit": hub.commit(name)}}}
     saved = saved_model.SavedModel(pathlib.Path(name), config, ("generator",), origin)
     return saved, Network.place(part, start.read_params(), hardware)

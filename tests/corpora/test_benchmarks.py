@@ -79,3 +79,17 @@ def test_empathetic_dialogues_has_its_published_split_except_for_a_stored_model(
     monkeypatch.setattr(sources, "_read_folder", lambda *_: iter(by_id))
     assert {one.split for one in sources.read("empathetic_dialogues")} == {"validation", "test"}
     assert list(sources.read("empathetic_dialogues", split_by="id")) == by_id
+
+
+def test_lend_an_ear_is_a_test_set_whose_turns_may_span_lines(tmp_path, monkeypatch):
+    monkeypatch.setenv("RED_JAX_DOWNLOADS", str(tmp_path))
+    file = tmp_path / "expert_ratings" / "lend_an_ear" / "conversations.csv"
+    file.parent.mkdir(parents=True)
+    said = "Seeker: Rain.\nSupporter: Oh,\n no. \n\nSeeker: Yes."
+    file.write_text(f'conversation_id,full_conversation\n20240000000000000001,"{said}"\n')
+    (found,) = sources.read("lend_an_ear")
+    assert (found.id, found.split) == ("20240000000000000001", "test")
+    assert [turn.text for turn in found.turns] == ["Rain.", "Oh,\n no.", "Yes."]
+    file.write_text("id,text\n1,Rain.\n")
+    with pytest.raises(errors.UserError, match="not Lend-an-Ear's layout"):
+        list(sources.read("lend_an_ear"))

@@ -85,4 +85,5 @@ def test_every_named_corpus_has_its_checksums(monkeypatch):
         "esconv": 3,
         "empathetic_intents": 3,
         "epitome": 3,
+        "lend_an_ear": 1,
     }

@@ -1,12 +1,10 @@
 import pytest
 
-from experiments import benchmarks, overlap, prompted, public_data, summary
+from experiments import benchmarks, overlap, public_data, summary
 from experiments.design import Design, Evaluation, Run, Table, model_of
 from experiments.execution import ExperimentRunner
-from red_jax.checkpoints import pretrained
-from red_jax.corpora import jsonl
 from red_jax.evaluation.metrics import catalogue
-from tests import llama_files, processes
+from tests import processes
 
 DESIGN = benchmarks.DESIGN.joined(public_data.DESIGN)
 BRIEF = dict(flag.removeprefix("--config.").split("=") for flag in processes.BRIEF)
@@ -63,19 +61,6 @@ def test_overlap_counts_shared_sentences_but_not_stock_phrases():
     trained = ["I am so sorry. My cat ran up the old oak."]
     tested = ["Well! my cat ran up the old OAK", "I am so sorry.", "My dog ran up the old oak."]
     assert overlap.count_shared(tested, trained) == 1
-
-
-def test_the_prompted_baseline_reads_an_instruction_and_never_the_reference(tmp_path, monkeypatch):
-    checkpoint, asked = pretrained.find(str(llama_files.write(tmp_path)), "generator"), []
-    monkeypatch.setattr(
-        prompted.TextGenerator, "generate", lambda _, prompts, how: [asked.extend(prompts)]
-    )
-    item = jsonl.from_json({"turns": ["Rain.", "Oh."]}, "1")
-    prompted.answer(checkpoint, [item])
-    assert checkpoint.tokenizer.backend.decode(asked[0].context["id"].tolist(), False) == (
-        f"<|im_start|>system\n{prompted._LIMITS.system_prompt}<|im_end|>\n"
-        "<|im_start|>user\nRain.<|im_end|>\n<|im_start|>assistant\n"
-    )
 
 
 def test_a_run_needs_those_that_it_starts_from():

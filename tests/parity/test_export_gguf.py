@@ -1,14 +1,10 @@
 """GGUF exports in a real llama-server on loopback, beside the models that they came from."""
 
 import contextlib
+import functools
 import json
-import os
 import re
 import shutil
-import subprocess
-import time
-import urllib.error
-import urllib.request
 
 import numpy as np
 import pytest
@@ -20,15 +16,9 @@ from red_jax.exporting import folder
 from red_jax.inference import generation
 from tests.exporting import saved_decoders
 from tests.exporting.saved_decoders import CHAT
-from tests.parity import export_tokenizers, families
+from tests.parity import export_tokenizers, families, llama_server
 
-pytestmark = [
-    pytest.mark.parity,
-    pytest.mark.skipif(
-        not shutil.which("llama-server"),
-        reason="llama-server is not on PATH, so GGUF exports are not tested. See docs/export.md.",
-    ),
-]
+pytestmark = [pytest.mark.parity, llama_server.needed]
 _FULL = {"use_sliding_window": False}
 _GEMMA = {"query_pre_attn_scalar": 16}
 # Each has the settings that llama.cpp fixes, as the published models have, and a real template.
@@ -54,31 +44,9 @@ def serving(model, output):
     file, log = folder.write(model, output, "gguf") / "model.gguf", output.with_name("server.log")
     # By default, attention is computed in 16 bits.
     exact = "--flash-attn off --cache-type-k f32 --cache-type-v f32"
-    options = f"--host 127.0.0.1 --port 0 --threads 1 --parallel 1 --ctx-size 512 {exact}"
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    clean = {name: x for name, x in os.environ.items() if not name.startswith("LLAMA_")}
-
-    def call(path, **body):
-        data = json.dumps(body).encode() if body else None
-        with direct.open(address[0] + path, data, timeout=120) as response:
-            return json.load(response)
-
-    with log.open("w") as sink:
-        words = ["llama-server", "--model", file, *options.split()]
-        server = subprocess.Popen(words, stdout=sink, stderr=sink, env=clean)
-    try:
-        deadline = time.monotonic() + 120
-        while True:
-            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-            if address := re.search(r"http://127\.0\.0\.1:\d+(?=\s)", log.read_text()):
-                with contextlib.suppress(urllib.error.URLError):
-                    call("/health")
-                    break
-            time.sleep(0.05)
-        yield call
-    finally:
-        server.kill()
-        server.wait()
+    options = f"--threads 1 --parallel 1 --ctx-size 512 {exact}"
+    with llama_server.running(file, log, options) as address:
+        yield functools.partial(llama_server.call, address)
 
 
 def messages(model):

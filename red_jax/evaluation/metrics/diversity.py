@@ -6,10 +6,13 @@ import itertools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+import scipy.special
 
+from red_jax import errors
 from red_jax.corpora import words
 from red_jax.evaluation.metrics import tokenization
-from red_jax.evaluation.metrics.bootstrap import Bootstrap, Estimate, Scores
+from red_jax.evaluation.metrics.bootstrap import Bootstrap, Estimate, Outcome, Scores
+from red_jax.evaluation.prompts import Prompt
 
 
 def score(
@@ -31,6 +34,37 @@ def score(
         "repeats_a_sentence": bootstrap.mean([len(set(one)) < len(one) for one in sentences]),
         "empty_replies": bootstrap.mean([not reply.strip() for reply in replies]),
     }
+
+
+def repeats_earlier(
+    prompts: Sequence[Prompt], replies: Sequence[str], bootstrap: Bootstrap
+) -> Outcome:
+    """Of the replies that follow another in their dialogue, those that repeat its sentence."""
+    first_at: dict[tuple[str, str | None], int] = {}  # By the dialogue, and a sentence or any.
+    repeats_N = np.full(len(prompts), np.nan)
+    for n in sorted(range(len(prompts)), key=lambda n: len(prompts[n].turns)):
+        dialogue, turn = prompts[n].dialogue_id, len(prompts[n].turns)
+        start, *said = (
+            first_at.setdefault((dialogue, one), turn)
+            for one in (None, *words.sentences(replies[n]))
+        )
+        if start < turn:
+            repeats_N[n] = min(said, default=turn) < turn
+    if np.isnan(repeats_N).all():
+        return errors.Missing("No two prompts are turns of one dialogue.")
+    return bootstrap.mean(repeats_N)
+
+
+def skew(prefix: str, classes: Sequence[Hashable], bootstrap: Bootstrap) -> Scores:
+    """Returns the commonest class's share, and the entropy of the classes in bits."""
+    _, class_N = np.unique(np.array(classes), return_inverse=True)
+
+    def shares(drawn_N: np.ndarray) -> np.ndarray:
+        return np.bincount(class_N, drawn_N) / drawn_N.sum()
+
+    bits = bootstrap.estimate(lambda drawn_N: scipy.special.entr(shares(drawn_N)).sum() / np.log(2))
+    most = bootstrap.estimate(lambda drawn_N: shares(drawn_N).max())
+    return {f"{prefix}_commonest_share": most, f"{prefix}_entropy": bits}
 
 
 def distinct(items: Sequence[Sequence[Hashable]], bootstrap: Bootstrap) -> Estimate:

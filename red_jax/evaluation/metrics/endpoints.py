@@ -4,8 +4,8 @@ import collections
 import itertools
 import logging
 import pathlib
-import tomllib
 from collections.abc import Sequence
+from typing import TypeVar
 
 from red_jax import errors
 from red_jax.config import settings
@@ -13,9 +13,10 @@ from red_jax.evaluation.metrics import chat, systems
 from red_jax.evaluation.metrics.chat import Endpoint
 from red_jax.evaluation.prompts import Prompt
 from red_jax.records import Turn
-from red_jax.system import extras, text_files
+from red_jax.system import extras
 
 _LOG = logging.getLogger(__name__)
+_EndpointT = TypeVar("_EndpointT", bound=Endpoint)
 _ROLES = {"speaker": "user", "listener": "assistant"}
 # Many chat templates refuse messages that do not open with the user's, and llama.cpp continues a
 # last message of the assistant's instead of writing another.
@@ -23,20 +24,15 @@ _OPENING = Turn("speaker", "(The conversation begins.)")
 _SILENCE = Turn("speaker", "(No answer yet. Write your next message.)")
 
 
-def read(path: pathlib.Path) -> Endpoint:
+def read(path: pathlib.Path, kind: type[_EndpointT]) -> _EndpointT:
     """Reads an endpoint's file and checks its key. Nothing is sent."""
     extras.require("openai", "metrics")
-    try:
-        with text_files.open_text(path) as file:
-            values = tomllib.loads(file.read())
-    except (OSError, ValueError) as error:
-        # An address given in place of the file may hold a key, so only a real file is named.
-        cause = error.strerror if isinstance(error, OSError) else f"{path}: {error}"
+    if not path.is_file():  # An address given in its place may hold a key, so it is not named.
         raise errors.UserError(
-            f"--endpoint takes a TOML file, with `url` and `model`. {cause}."
-        ) from None
+            "An endpoint is a TOML file, with `url` and `model`, and there is no such file."
+        )
+    endpoint = settings.read(kind, path)
     with errors.located(str(path)):
-        endpoint = settings.parse(Endpoint, values)
         endpoint.key()
     return endpoint
 

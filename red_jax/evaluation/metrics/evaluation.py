@@ -10,7 +10,9 @@ from typing import Any
 
 from red_jax import errors
 from red_jax.checkpoints import parts, saved_model
+from red_jax.evaluation import ratings as ratings_lib
 from red_jax.evaluation.metrics import (
+    agreement,
     bootstrap,
     catalogue,
     endpoints,
@@ -23,7 +25,8 @@ from red_jax.evaluation.metrics import (
 )
 from red_jax.evaluation.metrics import plan as plan_lib
 from red_jax.evaluation.metrics.bootstrap import Scores
-from red_jax.evaluation.prompts import Prompt
+from red_jax.evaluation.metrics.judge import Judge
+from red_jax.evaluation.prompts import Prompt, lacking_references
 from red_jax.evaluation.reports.replies import Replies
 from red_jax.inference import embedding, labellers
 from red_jax.inference.network import Network
@@ -32,7 +35,6 @@ from red_jax.safety import learned
 from red_jax.system import provenance, storage
 
 _LOG = logging.getLogger(__name__)
-_NO_JUDGE = errors.Missing("No EPITOME model was given to judge. Name one with --judge.")
 _LABELLERS = {"emobert": "EmoBERT", "epitome": "EPITOME"}
 
 
@@ -46,6 +48,9 @@ class Options:
     generate: bool = True
     tokenizer: str = "words"
     learned_screen: bool = True
+    rubric_judge: Judge | None = None
+    ratings: Sequence[str] = ()
+    system_prompt: str | None = None  # Of the untuned models.
 
 
 def run(plan: plan_lib.Plan, options: Options) -> results.Results:
@@ -53,27 +58,42 @@ def run(plan: plan_lib.Plan, options: Options) -> results.Results:
         for folder in map(saved.part, saved.parts):
             parts.read(folder)
             parts.best_step(folder)
-    writes = options.generate and any("generator" in m.parts for m in plan.models.values())
-    has_replies = writes or plan.outside.systems or plan.endpoints
-    resources, facts = _resources(plan, options if has_replies else Options(encoder=""))
-    prompts = plan.outside.prompts
+    prompts, judge = plan.outside.prompts, options.rubric_judge
+    ratings = ratings_lib.read(options.ratings, plan.outside)
+    rated = [pair for own in ratings.replies.values() for pair in own]
+    writers = sum(options.generate and "generator" in m.parts for m in plan.models.values())
+    writers += len(plan.outside.systems) + len(plan.endpoints) + len(plan.untuned)
+    if judge:
+        judge.announce(len(prompts), writers and writers + len(plan.controls()), len(rated))
+    idle = Options(encoder="", judge="")
+    resources, facts = _resources(plan, options if writers or rated else idle)
     outputs = {name: system(prompts) for name, system in _systems(plan, options).items()}
     found = {name: outputs[name] for name in plan.models} | outputs  # The models are shown first.
 
     replies = Replies(prompts, {name: one.replies for name, one in found.items() if one.replies})
     scores = {name: result.scores for name, result in found.items()}
-    if has_replies:
+    if writers:
         _LOG.info("Scoring the replies.")
-        for name, more in texts.score(replies, resources).items():
+        compared = {**replies.systems, **plan.controls()}
+        for name, more in texts.score(prompts, compared, resources).items():
             scores[name] = scores.get(name, {}) | more
+    of_rated: Scores = {}
+    if rated:
+        _LOG.info("Scoring the rated replies.")
+        asked, written = zip(*rated, strict=True)
+        are_references = all(prompt.reference == reply for prompt, reply in rated)
+        name = plan_lib.REFERENCES if are_references else "rated"
+        of_rated = texts.score(asked, {name: written}, resources)[name]
+    groups = catalogue.describe(facts | {"true_intents": _true_intents(found)})
     return results.Results(
         scores,
         {name: result.confusions for name, result in found.items() if result.confusions},
-        catalogue.describe(facts | {"true_intents": _true_intents(found)}),
+        [judge.group(), *groups] if judge else groups,
         _describe_sample(plan),
         {name: result.about for name, result in found.items()},
         replies,
         _provenance(plan, options, facts),
+        agreement.measure(ratings, of_rated),
     )
 
 
@@ -82,6 +102,10 @@ def _systems(plan: plan_lib.Plan, options: Options) -> dict[str, systems.System]
     return {
         **{n: functools.partial(endpoints.answer, n, one) for n, one in plan.endpoints.items()},
         **{n: systems.from_file(given) for n, given in plan.outside.systems.items()},
+        **{
+            name: functools.partial(networks.untuned, address, options.system_prompt)
+            for name, address in plan.untuned.items()
+        },
         **{n: functools.partial(_run_model, n, plan, options) for n in plan.models},
     }
 
@@ -90,9 +114,8 @@ def _resources(plan: plan_lib.Plan, options: Options) -> tuple[texts.Resources, 
     """Loads the models that the metrics use, and describes them for the report."""
     tokenizer, machine = tokenization.find(options.tokenizer), hardware.detect()
     encoder = embedding.find(options.encoder, machine)
-    named = [saved_model.find(options.judge)] if options.judge else []
-    judges = named or [model for model in plan.models.values() if "epitome" in model.parts]
-    judge = labellers.Epitome(Network.load(judges[0].part("epitome"), machine)) if judges else None
+    judge = _judge(plan, options.judge)
+    emobert, epitome = (_labeller(judge, kind, machine) for kind in _LABELLERS)
     table, signal = "none", _signal(options, machine)
     if not isinstance(encoder, errors.Missing):
         table = f"the input table of {encoder.name}, which is neither GloVe nor word2vec"
@@ -103,14 +126,46 @@ def _resources(plan: plan_lib.Plan, options: Options) -> tuple[texts.Resources, 
         other = embedding.find(None, machine, default=specificity.ENCODER)
     facts = tokenizer.facts() | {
         "specificity_encoder": "none" if isinstance(other, errors.Missing) else other.name,
-        "constant": texts.CONSTANT_REPLY,
+        "constant": plan_lib.CONSTANT_REPLY,
         "encoder": "none" if isinstance(encoder, errors.Missing) else encoder.name,
         "vectors": options.word_vectors.name if options.word_vectors else table,
-        "judge": f"the EPITOME of {judges[0].folder}" if judges else "none",
+        "judge": "none" if judge is None else f"the labellers of {judge.folder}",
         "screen": "its rules alone" if signal is None else "its rules and its encoders",
     }
-    models = encoder, judge or _NO_JUDGE, options.word_vectors, signal, other
-    return texts.Resources(*models, tokenizer), facts
+    return texts.Resources(
+        encoder,
+        epitome if isinstance(epitome, errors.Missing) else labellers.Epitome(epitome),
+        options.word_vectors,
+        signal,
+        other,
+        tokenizer,
+        emobert if isinstance(emobert, errors.Missing) else labellers.EmoBert(emobert),
+        options.rubric_judge,
+    ), facts
+
+
+def _judge(plan: plan_lib.Plan, name: str | None) -> saved_model.SavedModel | None:
+    """A `tiny` model is judged by its own labellers, since that size needs no download."""
+    if name is None:
+        tiny = (m for m in plan.models.values() if m.config["size"] == "tiny")
+        own = next((model for model in tiny if "epitome" in model.parts), None)
+        return own or saved_model.find(saved_model.INCLUDED)
+    if not name:
+        return None
+    (named := saved_model.find(name)).part("epitome")
+    return named
+
+
+def _labeller(
+    judge: saved_model.SavedModel | None, kind: str, machine: hardware.Hardware
+) -> Network | errors.Missing:
+    if judge is None:
+        return errors.Missing("--judge is empty.")
+    try:
+        return Network.load(judge.part(kind), machine)
+    except errors.UserError as error:
+        _LOG.warning("%s", error)
+        return errors.Missing(f"{error} Name other labellers with --judge.")
 
 
 def _signal(options: Options, machine: hardware.Hardware) -> learned.Signal | errors.Missing | None:
@@ -134,10 +189,12 @@ def _run_model(
         _LOG.info("%s: answering %s prompts.", name, f"{len(prompts):,}")
         found.about["decoding"] = saved.config["decoding"] | dict(options.decoding)
         found.replies = evaluator.replies(dict(options.decoding))
-    if "generator" in saved.parts:
+    if lacking := lacking_references(prompts):
+        found.scores |= dict.fromkeys(catalogue.names("Perplexity")[:3], lacking)
+    elif "generator" in saved.parts:
         _LOG.info("%s: measuring perplexity.", name)
         found.scores |= evaluator.score_generator(options.exact)
-    if "predictor" in saved.parts:
+    if "predictor" in saved.parts and not lacking:
         found.scores |= evaluator.score_predictor()
         source = plan.source.source if plan.source else None
         found.about["true_intents"] = evaluator.true_intents(source)
@@ -200,11 +257,12 @@ def _provenance(plan: plan_lib.Plan, options: Options, facts: Mapping[str, str])
     drawn = plan.sampler.corpora
     if plan.source:
         corpus = drawn[plan.source]
-    elif plan.files:
+    elif plan.files or not drawn:
         names, digest = ", ".join(map(str, plan.files)), storage.fingerprint_files(*plan.files)
         corpus = provenance.describe_corpus(names, digest, {"all": plan.paired})
     else:
         corpus = next(iter(drawn.values()))
+    judge = options.rubric_judge
     config = {
         "split": plan.sampler.split,
         "size": plan.sampler.size,
@@ -215,6 +273,8 @@ def _provenance(plan: plan_lib.Plan, options: Options, facts: Mapping[str, str])
         "tokenizer": options.tokenizer,
         **{key: facts[key] for key in ("encoder", "specificity_encoder", "vectors", "judge")},
         "endpoints": {name: endpoint.request() for name, endpoint in plan.endpoints.items()},
+        "rubric_judge": judge and judge.endpoint.request() | judge.rubric.model_dump(),
+        "ratings": list(options.ratings),
         "models": {
             name: {
                 "fingerprints": {kind: parts.fingerprint(saved.part(kind)) for kind in saved.parts},

@@ -9,13 +9,21 @@ import numpy as np
 import pydantic
 
 from red_jax import errors, labels, records
-from red_jax.checkpoints import parts, saved_model
+from red_jax.checkpoints import hub, parts, pretrained, saved_model
 from red_jax.config import settings
 from red_jax.corpora import benchmarks, starter
-from red_jax.evaluation.metrics import catalogue, classification, perplexity, resuming, sample
+from red_jax.evaluation.metrics import (
+    catalogue,
+    classification,
+    diversity,
+    perplexity,
+    resuming,
+    sample,
+    systems,
+)
 from red_jax.evaluation.metrics.bootstrap import Scores
 from red_jax.evaluation.prompts import Prompt
-from red_jax.inference import labellers, own_controls, scoring
+from red_jax.inference import labellers, own_controls, prompted, scoring
 from red_jax.inference.contexts import ContextReader
 from red_jax.inference.model import Model
 from red_jax.records import Dialogue
@@ -34,14 +42,11 @@ class ModelEvaluator:
 
     def replies(self, decoding: dict[str, Any]) -> list[str]:
         """Answers each prompt, unscreened. The reference is taken away first."""
-        # A closing listener turn is not read, and the turn before it may be the listener's too.
-        blank = records.Turn("listener", "")
-        contexts = [dataclasses.replace(one, turns=(*one.turns[:-1], blank)) for one in self._items]
 
         def answer(chunk: list[Dialogue]) -> list[str]:
-            written = self._model.replies(chunk, raw=True, **decoding)
-            return ["" if reply.fallback else reply.text for reply in written]
+            return _raw_replies(self._model, chunk, decoding)
 
+        contexts = _without_references(self._items)
         how = self.saved.config["decoding"], decoding
         return self._cached("replies", self.saved.parts, contexts, answer, how, _REPLIES_AT_ONCE)
 
@@ -81,7 +86,8 @@ class ModelEvaluator:
         for k in (2, 3):
             is_among_N = (order_NC[:, :k] == true_N[:, None]).any(axis=1)
             scores[f"intent_top{k}_accuracy"] = bootstrap.mean(is_among_N)
-        return scores
+        chosen = diversity.skew("intent_chosen", order_NC[:, 0].tolist(), bootstrap)
+        return scores | chosen | diversity.skew("intent_true", true_N.tolist(), bootstrap)
 
     def true_intents(self, source: str | None) -> str:
         """Says who chose the intents that `score_predictor` takes as true."""
@@ -200,6 +206,33 @@ class ModelEvaluator:
         if scorer.levels > 1 and self._predictions:
             log_prior_NIL += self._predictions[1][:, None, :]
         return perplexity.References(examples, np.array(sizes), np.array(cuts), log_prior_NIL)
+
+
+def untuned(address: str, system_prompt: str | None, prompts: Sequence[Prompt]) -> systems.Output:
+    """The replies of a chat model that is not ours, with a system prompt in place of training."""
+    text = prompted.SYSTEM_PROMPT if system_prompt is None else system_prompt
+    load, machine = functools.cache(lambda: Model(address, system_prompt=text)), hardware.detect()
+    about = {"model": address, "commit": hub.commit(address), "system_prompt": text}
+    how = pretrained.find(address, "generator").fingerprint, text, np.dtype(machine.dtype).name
+
+    def answer(chunk: list[Dialogue]) -> list[str]:
+        return _raw_replies(load(), chunk, {})
+
+    contexts, at_once = _without_references(prompts), _REPLIES_AT_ONCE * machine.devices
+    replies = resuming.each("untuned replies", how, contexts, answer, at_once)
+    return systems.Output(replies, about | {"decoding": prompted.DECODING.model_dump()})
+
+
+def _without_references(items: Sequence[Dialogue]) -> list[Dialogue]:
+    # A closing listener turn is not read, and the turn before it may be the listener's too.
+    blank = records.Turn("listener", "")
+    return [dataclasses.replace(one, turns=(*one.turns[:-1], blank)) for one in items]
+
+
+def _raw_replies(model: Model, contexts: Sequence[Dialogue], decoding: dict[str, Any]) -> list[str]:
+    return [
+        "" if one.fallback else one.text for one in model.replies(contexts, raw=True, **decoding)
+    ]
 
 
 def _last_labels(items: Sequence[Dialogue]) -> np.ndarray:

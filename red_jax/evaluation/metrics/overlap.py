@@ -1,6 +1,6 @@
 """BLEU, ROUGE-L and CIDEr, from their established libraries."""
 
-import functools
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,15 +36,19 @@ def bleu(
         rows.append([*one.counts, *np.maximum(one.totals, least), one.sys_len, one.ref_len])
     counts_NK = np.array(rows, float)
 
-    def statistic(order: int, drawn_N: np.ndarray) -> float:
-        summed = (drawn_N @ counts_NK).astype(int).tolist()
+    def of_counts(order: int, counts_K: np.ndarray) -> float:
+        summed = counts_K.astype(int).tolist()
         matched, total, lengths = summed[:4], summed[4:8], summed[8:]
         found = library.compute_bleu(
             matched[:order], total[:order], *lengths, smoothing, max_ngram_order=order
         )
         return min(found.score / 100, 1.0)  # Rounding takes a perfect score just above 100.
 
-    return {name: bootstrap.estimate(functools.partial(statistic, n)) for name, n in BLEU.items()}
+    def estimate(order: int) -> Estimate:
+        found = bootstrap.estimate(lambda drawn_N: of_counts(order, drawn_N @ counts_NK))
+        return dataclasses.replace(found, each_N=np.array([of_counts(order, x) for x in counts_NK]))
+
+    return {name: estimate(order) for name, order in BLEU.items()}
 
 
 def rouge_l(

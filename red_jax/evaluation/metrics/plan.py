@@ -12,9 +12,11 @@ from red_jax.config import settings
 from red_jax.corpora import seen, sources
 from red_jax.evaluation.metrics import endpoints as endpoints_lib
 from red_jax.evaluation.metrics import sample
+from red_jax.evaluation.prompts import lacking_references
 from red_jax.evaluation.reports import replies
 
 CONSTANT, REFERENCES = CONTROLS = "control: constant", "control: references"
+CONSTANT_REPLY = "I'm so sorry to hear that. I understand how you feel. What happened?"
 DEFAULT_SIZE = 2000
 _RESPONSE_TASKS = ("predictor", "generator")
 
@@ -30,6 +32,12 @@ class Plan:
     outside: replies.Replies  # The prompts, and the replies that were given in files.
     paired: int  # The prompts that every file answers, before any are sampled.
     unchecked: Sequence[str] = ()  # The models whose training prompts are not known.
+    untuned: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Chat models' addresses.
+
+    def controls(self) -> dict[str, list[str]]:
+        prompts = self.outside.prompts
+        people = {} if lacking_references(prompts) else {REFERENCES: [p.reference for p in prompts]}
+        return {CONSTANT: [CONSTANT_REPLY] * len(prompts), **people}
 
     def labeller_test(
         self, model: saved_model.SavedModel, kind: str
@@ -51,11 +59,16 @@ def make(
     file_columns: Mapping[str, str] | None = None,
 ) -> Plan:
     """With files of replies, the prompts are those that they all answer, or `size` of them."""
-    models = dict(zip(_names(folders), map(saved_model.find, folders), strict=True))
+    models, untuned = {}, {}
+    for name, address in zip(_names(folders), folders, strict=True):
+        try:
+            models[name] = saved_model.find(address)
+        except saved_model.NotSavedError:
+            untuned[name] = address
     paths, served = ([pathlib.Path(f).expanduser() for f in own] for own in (files, endpoint_files))
-    endpoints = {path.stem: endpoints_lib.read(path) for path in served}
+    endpoints = {path.stem: endpoints_lib.read(path, endpoints_lib.Endpoint) for path in served}
     answers = replies.read_answers(*paths, columns=file_columns)
-    names = collections.Counter([*models, *(path.stem for path in served), *answers, *CONTROLS])
+    names = collections.Counter([*models, *untuned, *(p.stem for p in served), *answers, *CONTROLS])
     if clash := [name for name, count in names.items() if count > 1]:
         raise errors.UserError(
             f"Two systems are named {clash[0]!r}. Rename its file, or the system within the file."
@@ -67,10 +80,11 @@ def make(
     source, paired = None, len(outside.prompts)
     if answers:
         source = chosen or _source_with_all(answers, outside, responders, split)
-    elif responders or (chosen and (endpoints or not models)):
+    elif responders or (chosen and (endpoints or untuned or not models)):
         source = chosen or _common_source(responders)
-    elif endpoints:
-        raise errors.UserError("--endpoint needs prompts. Give --source, --model or --replies.")
+    elif endpoints or untuned:
+        kind = "--endpoint" if endpoints else "An untuned model"
+        raise errors.UserError(f"{kind} needs prompts. Give --source, --model or --replies.")
     wants_training_data = split == "train" or (split == "all" and not (chosen or answers))
     trained = {
         name: _to_leave_out(name, model, source, split)
@@ -85,7 +99,9 @@ def make(
         outside = replies.Replies(sampler.draw(source), {})
     outside.warn_of_unpaired()
     unchecked = [name for name, known in trained.items() if known is None]
-    return Plan(models, endpoints, paths, sampler, chosen, source, outside, paired, unchecked)
+    return Plan(
+        models, endpoints, paths, sampler, chosen, source, outside, paired, unchecked, untuned
+    )
 
 
 def _source_with_all(
@@ -127,6 +143,8 @@ def _labeller_data(model: saved_model.SavedModel, kind: str) -> settings.Source:
     run = settings.from_config(model.config)
     if kind == run.task or not (trained := getattr(run, kind).trained):
         return settings.source_of(run, kind)
+    if trained == saved_model.INCLUDED:
+        return settings.Source(source=settings.PUBLIC_SETS[kind])
     with contextlib.suppress(errors.UserError):
         if (origin := saved_model.find(trained)).config != model.config:
             return _labeller_data(origin, kind)

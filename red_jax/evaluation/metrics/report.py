@@ -56,7 +56,7 @@ def summary(results: Results) -> str:
 
 def _scores(results: Results) -> list[Table]:
     each = [table for group in results.groups for table in result_tables.scores(results, group)]
-    return [*result_tables.headline(results), *each]
+    return [*result_tables.headline(results), *each, *result_tables.agreement(results)]
 
 
 def _markdown(results: Results, shown: Sequence[Table]) -> str:
@@ -71,6 +71,7 @@ def _page(results: Results) -> str:
         page.Section("Summary", [*_about_sample(results), *result_tables.headline(results)]),
         page.Section("Compare two systems", _comparison(results)),
         *(_section(results, group) for group in results.groups),
+        page.Section("Agreement with people", result_tables.agreement(results)),
         page.Section("Replies", _side_by_side(results.replies)),
         page.Section("Methods", result_tables.methods(results)),
         page.Section(

@@ -61,6 +61,18 @@ def pair(results: Results, system: str, baseline: str) -> Table:
     return Table(_caption(title, results, found), header, rows)
 
 
+def agreement(results: Results) -> list[Table]:
+    """Returns a table for each question that people answered."""
+    rows = collections.defaultdict(list)
+    for question, first, second, *figures in results.agreement:
+        cells = [_cell(one) if isinstance(one, Estimate) else None for one in figures]
+        rows[question].append([first, second, _sizes(figures, "dialogues"), *cells])
+    header = ["scores of", "against", "dialogues", "weighted kappa", "Spearman"]
+    return [
+        Table(f"Agreement on {name}, {_WITH_INTERVALS}.", header, own) for name, own in rows.items()
+    ]
+
+
 def missing(results: Results) -> list[Table]:
     lacking: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
     for system in results.scores:
@@ -95,7 +107,8 @@ def long_form(results: Results) -> Table:
         for system in results.scores
         for metric, one in results.outcomes(system).items()
     ]
-    return Table("", list(rows[0]), [list(row.values()) for row in rows])
+    header = ["system", "metric", *results_lib.fields(errors.Missing("")), "note"]
+    return Table("", header, [list(row.values()) for row in rows])
 
 
 def _caption(title: str, results: Results, metrics: Iterable[str]) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import red_jax
 from red_jax import errors
 from red_jax.evaluation.metrics import bootstrap, catalogue
+from red_jax.evaluation.metrics.agreement import Agreement
 from red_jax.evaluation.metrics.bootstrap import Estimate, Outcome, Scores
 from red_jax.evaluation.reports.replies import Replies
 
@@ -26,11 +27,13 @@ class Results:
     systems: Mapping[str, Mapping[str, Any]]  # Where each came from, and how it was run.
     replies: Replies
     provenance: Mapping[str, Any]
+    agreement: Sequence[Agreement] = ()
 
     @property
     def methods(self) -> dict[str, str]:
         """The implementation and settings of each metric that some system has."""
         used = {name for scores in self.scores.values() for name in scores}
+        used |= {one.first for one in self.agreement}
         return {n: how for group in self.groups for n, how in group.metrics.items() if n in used}
 
     def outcomes(self, system: str) -> Scores:
@@ -89,6 +92,10 @@ class Results:
                 for (system, baseline), found in self.comparisons.items()
             ],
             "confusions": self.confusions,
+            "agreement": [
+                one._asdict() | _each({"kappa": one.kappa, "spearman": one.spearman})
+                for one in self.agreement
+            ],
         }
 
 

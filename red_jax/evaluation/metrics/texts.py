@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import pathlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -22,13 +22,12 @@ from red_jax.evaluation.metrics import (
     word_vectors,
 )
 from red_jax.evaluation.metrics.bootstrap import Bootstrap, Outcome, Scores
-from red_jax.evaluation.prompts import Prompt
-from red_jax.evaluation.reports.replies import Replies
+from red_jax.evaluation.metrics.judge import Judge
+from red_jax.evaluation.prompts import Prompt, lacking_references
 from red_jax.inference import embedding, labellers, screening
 from red_jax.safety import helplines, learned
 from red_jax.safety.findings import Risk
 
-CONSTANT_REPLY = "I'm so sorry to hear that. I understand how you feel. What happened?"
 _OF_WORDS = ("embedding_average", "vector_extrema", "greedy_matching")
 
 
@@ -40,17 +39,26 @@ class Resources:
     judge: labellers.Judge | errors.Missing
     vectors_file: pathlib.Path | None
     signal: learned.Signal | errors.Missing | None  # `None` for the screens' rules alone.
-    specificity_encoder: embedding.SentenceEncoder | errors.Missing = specificity.TOO_FEW
-    tokenizer: tokenization.Tokenizer = tokenization.WORDS
+    specificity_encoder: embedding.SentenceEncoder | errors.Missing
+    tokenizer: tokenization.Tokenizer
+    emobert: labellers.Classify | errors.Missing
+    rubric_judge: Judge | None
 
 
-def score(replies: Replies, resources: Resources) -> dict[str, Scores]:
-    """Returns the scores of each system, and then of the two controls."""
-    prompts, tokenizer, attempt = replies.prompts, resources.tokenizer, catalogue.attempt
-    references, bootstrap = [prompt.references for prompt in prompts], sample.bootstrap(prompts)
-    compared = {**replies.systems, plan.CONSTANT: [CONSTANT_REPLY] * len(prompts)}
+def score(
+    prompts: Sequence[Prompt], systems: Mapping[str, Sequence[str]], resources: Resources
+) -> dict[str, Scores]:
+    """Returns the scores of each system's replies."""
+    tokenizer, attempt, bootstrap = (
+        resources.tokenizer,
+        catalogue.attempt,
+        sample.bootstrap(prompts),
+    )
+    judged = resources.rubric_judge.score(prompts, systems) if resources.rubric_judge else {}
+    references = [prompt.references for prompt in prompts]
+    lacking = lacking_references(prompts)
     risks = _risks(prompts, resources.signal)
-    vectors = _word_vectors([*references, *compared.values()], resources)
+    vectors = lacking or _word_vectors([*references, *systems.values()], resources)
     encoder = resources.encoder
     embed = encoder if isinstance(encoder, errors.Missing) else encoder.sentences
 
@@ -58,6 +66,10 @@ def score(replies: Replies, resources: Resources) -> dict[str, Scores]:
         answers = prompts, texts, bootstrap
         return (
             diversity.score(texts, bootstrap, tokenizer)
+            | {"repeats_an_earlier_turn": diversity.repeats_earlier(*answers)}
+            | attempt(
+                catalogue.names("Skew of intents"), _skew, texts, bootstrap, resources.emobert
+            )
             | attempt(catalogue.names("Empathy"), _empathy, *answers, resources.judge)
             | attempt(["specificity"], _specificity, *answers, resources.specificity_encoder)
             | attempt(
@@ -66,7 +78,7 @@ def score(replies: Replies, resources: Resources) -> dict[str, Scores]:
         )
 
     def against_references(texts: Sequence[str]) -> Scores:
-        pairs = references, texts
+        pairs = lacking or references, texts
         return (
             attempt(overlap.BLEU, overlap.bleu, *pairs, bootstrap, tokenizer)
             | attempt(["rouge_l"], overlap.rouge_l, *pairs, bootstrap, tokenizer)
@@ -77,10 +89,18 @@ def score(replies: Replies, resources: Resources) -> dict[str, Scores]:
         )
 
     with contextlib.closing(meteor.Meteor()) as java:
-        scores = {
-            n: without_references(own) | against_references(own) for n, own in compared.items()
+        return {
+            name: judged.get(name, {})
+            | without_references(own)
+            | ({} if name == plan.REFERENCES else against_references(own))
+            for name, own in systems.items()
         }
-    return scores | {plan.REFERENCES: without_references([own[0] for own in references])}
+
+
+def _skew(texts: Sequence[str], bootstrap: Bootstrap, classify: labellers.Classify) -> Scores:
+    distinct = [text for text in dict.fromkeys(texts) if text.strip()]
+    names = dict(zip(distinct, classify(distinct), strict=True))
+    return diversity.skew("label", [names.get(text, "") for text in texts], bootstrap)
 
 
 def _word_vectors(
@@ -104,8 +124,9 @@ def _empathy(
     if said := [n for n, text in enumerate(texts) if text.strip()]:
         judged = judge([prompts[n].post for n in said], [texts[n] for n in said])
         levels_NM[said] = [[mechanism.level for mechanism in empathy] for empathy in judged]
-    columns = [*levels_NM.T, levels_NM.sum(axis=1)]
-    return dict(zip(catalogue.names("Empathy"), map(bootstrap.mean, columns), strict=True))
+    means = [bootstrap.mean(levels_N, (0, labels.MAX_LEVEL)) for levels_N in levels_NM.T]
+    means.append(bootstrap.mean(levels_NM.sum(axis=1), (0, labels.MAX_COMMUNICATION)))
+    return dict(zip(catalogue.names("Empathy"), means, strict=True))
 
 
 def _specificity(

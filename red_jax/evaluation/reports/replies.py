@@ -4,23 +4,25 @@ import collections
 import dataclasses
 import logging
 import pathlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from red_jax import errors
 from red_jax.corpora import headings, jsonl, turns
-from red_jax.corpora.readers import arrow_files, formats, json_files, source_file, tables, values
+from red_jax.corpora.readers import rows as rows_lib
+from red_jax.corpora.readers import source_file, values
 from red_jax.evaluation.prompts import Prompt, normalise, with_dialogue_ids
-from red_jax.system import storage, table_files, text_files
+from red_jax.system import storage, table_files
 
-# Format 2 adds lists of references, 3 `roles`, and 4 `dialogue_id` and `situation`.
+# Format 2 adds lists of references, 3 `roles`, and 4 `dialogue_id`, `situation` and prompts
+# without a reference.
 FORMAT = 4
-_NEEDED = ("context", "reference", "reply")
-FIELDS = ("id", "dialogue_id", "system", "situation", "roles", *_NEEDED)
+_NEEDED = ("context", "reply")
+FIELDS = ("id", "dialogue_id", "system", "situation", "roles", "reference", *_NEEDED)
 
 _LOG = logging.getLogger(__name__)
 _LAYOUT = (
-    "A replies file needs `context`, `reference` and `reply`. If they have other names, give "
+    "A replies file needs `context` and `reply`. If they have other names, give "
     "those as in `evaluate --columns=reply=HEADING`."
 )
 
@@ -76,16 +78,18 @@ def read_answers(*paths: str | pathlib.Path, columns: Mapping[str, str] | None =
 def pair(answers: Answers, prompts: Sequence[Prompt] | None = None) -> Replies:
     """Keeps those of `prompts` that every system has answered.
 
-    By default they are those of the first system that has the most of situations and dialogue ids.
+    By default they are those of the first system that has the most of references, situations and
+    dialogue ids. References and situations are compared only if every system has them.
     """
     asked = {name: [prompt for prompt, _ in rows] for name, rows in answers.items()}
     if prompts is None:
         prompts = with_dialogue_ids(max(asked.values(), key=_detail))
-    by_situation = all(any(one.situation for one in own) for own in (prompts, *asked.values()))
-    places = {name: _numbered(own, by_situation) for name, own in asked.items()}
+    details = map(_detail, (prompts, *asked.values()))
+    by_reference, by_situation, _ = map(all, zip(*details, strict=True))
+    places = {name: _numbered(own, by_reference, by_situation) for name, own in asked.items()}
     shared = {
         key: prompts[n]
-        for key, n in _numbered(prompts, by_situation).items()
+        for key, n in _numbered(prompts, by_reference, by_situation).items()
         if all(key in own for own in places.values())
     }
     if not shared:
@@ -105,7 +109,7 @@ def pair(answers: Answers, prompts: Sequence[Prompt] | None = None) -> Replies:
 def write(path: pathlib.Path, replies: Replies) -> None:
     """Writes the table that the name ends in, or else JSON lines. With no systems, prompts."""
     # Among lists, a lone reference is a list too, so that no text is taken for one.
-    lists = any(_listed(prompt.reference) != list(prompt.references) for prompt in replies.prompts)
+    lists = any(_listed(one.reference) != [*(one.references or [""])] for one in replies.prompts)
 
     def row(prompt: Prompt, **system: str) -> dict[str, Any]:
         return {
@@ -130,18 +134,20 @@ def write(path: pathlib.Path, replies: Replies) -> None:
         storage.write_text(path, "".join(f"{jsonl.one_line(one)}\n" for one in rows))
 
 
-def _detail(prompts: Sequence[Prompt]) -> tuple[bool, bool]:
-    return any(one.situation for one in prompts), any(one.dialogue_id for one in prompts)
+def _detail(prompts: Sequence[Prompt]) -> list[bool]:
+    names = "reference", "situation", "dialogue_id"
+    return [any(getattr(one, name) for one in prompts) for name in names]
 
 
 def _numbered(
-    prompts: Sequence[Prompt], by_situation: bool
+    prompts: Sequence[Prompt], by_reference: bool, by_situation: bool
 ) -> dict[tuple[tuple[str, ...], int], int]:
     """Returns each prompt's place, by its key and its count so far, so repeats pair in order."""
     copies: collections.Counter[tuple[str, ...]] = collections.Counter()
     places = {}
     for place, prompt in enumerate(prompts):
-        key = normalise(prompt.situation or "") if by_situation else "", *prompt.key
+        situation = normalise(prompt.situation or "") if by_situation else ""
+        key = situation, *prompt.key[: None if by_reference else 1]
         copies[key] += 1
         places[key, copies[key]] = place
     return places
@@ -185,11 +191,13 @@ def _read_file(path: pathlib.Path, layout: _Layout) -> dict[str, list[tuple[Prom
     # The table reader finds a header by the columns that hold text.
     texts = {
         key: layout.columns.get(field, field)
-        for key, field in zip(("prompt", "text", "response"), _NEEDED, strict=True)
+        for key, field in {"prompt": "context", "text": "reference", "response": "reply"}.items()
     }
     file = source_file.SourceFile(path, texts, collections.Counter())
     answers: dict[str, list[tuple[Prompt, str]]] = collections.defaultdict(list)
-    for place, fields in _records(file, layout):
+    for place, header_place, names, cells in rows_lib.read(file):
+        with file.at(header_place):
+            fields = layout.fields(names, cells)
         with file.at(place):
             system, prompt, reply = _parse(fields)
         if answers and ("" in answers) != (not system):
@@ -205,47 +213,11 @@ def _read_file(path: pathlib.Path, layout: _Layout) -> dict[str, list[tuple[Prom
     return {system or path.stem: rows for system, rows in answers.items()}
 
 
-def _records(file: source_file.SourceFile, layout: _Layout) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yields each record's place in the file, and the fields that we know."""
-
-    def known(place: str, names: Sequence[str], cells: Sequence[Any]) -> dict[str, Any]:
-        with file.at(place):
-            return layout.fields(names, cells)
-
-    if arrow_files.is_arrow(file):
-        table = arrow_files.table(file)
-        for place, cells in table.rows:
-            yield place, known(table.header.place, table.header.cells, cells)
-        return
-    if formats.is_zip(file):
-        found = tables.from_workbook(file)
-    elif _is_json(file.path):
-        for place, value in json_files.values(file):
-            if not isinstance(value, dict):
-                raise file.error(place, f"The record is not a JSON object. {_LAYOUT}")
-            yield place, known(place, list(value), list(value.values()))
-        return
-    else:
-        found = filter(None, [tables.from_text(file)])
-    for table in found:
-        for place, cells in table.rows:
-            # A workbook that was saved from our CSV still has the CSV's apostrophes.
-            texts = [table_files.unprotect(cell) for cell in cells]
-            yield place, known(table.header.place, table.header.cells, texts)
-
-
-def _is_json(path: pathlib.Path) -> bool:
-    starts = any(formats.JSON_START.match(line) for _, line in text_files.head(path, 1))
-    return starts or path.suffix.lower() in formats.JSON_SUFFIXES
-
-
 def _parse(fields: Mapping[str, Any]) -> tuple[str, Prompt, str]:
     context = tuple(_text(turn, "context") for turn in _listed(fields["context"]))
-    references = [text for one in _listed(fields["reference"]) if (text := _text(one, "reference"))]
+    references = [*filter(None, (_text(x, "reference") for x in _listed(fields.get("reference"))))]
     if not (context and all(context)):
-        raise errors.UserError("`context`, or one of its turns, is empty. Only a reply may be.")
-    if not references:
-        raise errors.UserError("`reference` is empty. Only a reply may be.")
+        raise errors.UserError("`context`, or one of its turns, is empty.")
     roles = []
     if fields.get("roles") and str(fields.get("format")) not in ("1", "2"):
         roles = [turns.role(_text(name, "roles")) for name in _listed(fields["roles"])]
@@ -256,7 +228,7 @@ def _parse(fields: Mapping[str, Any]) -> tuple[str, Prompt, str]:
     prompt = Prompt.of(
         _text(fields.get("id"), "id"),
         context,
-        references[0],
+        references[0] if references else "",
         references[1:],
         roles=roles,
         situation=_text(situation, "situation") or None,

@@ -280,7 +280,7 @@ def test_a_key_that_the_file_does_not_name_is_never_sent(server, monkeypatch):
 def test_a_faulty_file_gets_a_message_that_quotes_no_key(tmp_path, text, message):
     (tmp_path / "llm.toml").write_text(text)
     with pytest.raises(errors.UserError, match=message) as raised:
-        endpoints.read(tmp_path / "llm.toml")
+        endpoints.read(tmp_path / "llm.toml", endpoints.Endpoint)
     assert KEY not in str(raised.value)
 
 

@@ -115,3 +115,19 @@ def test_the_command_takes_other_names_for_the_fields_of_replies(command, tmp_pa
     command("evaluate", *given, columns, f"--output={tmp_path / 'out'}")
     metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
     assert metrics["replies_other_names"]["length"] == 4.5
+
+
+def test_replies_without_references_get_the_metrics_that_need_none(tmp_path):
+    said = ["Rain.", "Oh.", "Snow.", "Ah.", "Hail."]
+    texts = {1: "So sorry. Why?", 3: "How cold.", 5: "When? So sorry!"}
+    rows = [{"context": said[:length], "reply": text} for length, text in texts.items()]
+    (tmp_path / "llm.json").write_text(json.dumps(rows))
+    found = evaluate(tmp_path / "llm.json")
+    own = found.scores["llm"]
+    assert own["length"].value == pytest.approx(8 / 3) and own["length"].dialogues == 1
+    assert (own["repeats_an_earlier_turn"].value, own["repeats_an_earlier_turn"].n) == (0.5, 2)
+    assert found.scores[plan.CONSTANT]["repeats_an_earlier_turn"].value == 1
+    assert own["bleu_2"].reason == own["rouge_l"].reason == "Prompts without a `reference`: 3."
+    assert plan.REFERENCES not in found.scores
+    report.write(found, tmp_path / "report")
+    assert replies.read(tmp_path / "report" / "replies.csv") == found.replies

@@ -255,3 +255,10 @@ def test_the_longest_reply_and_reference_are_compared_in_little_memory():
 def test_greedy_matching_counts_a_word_each_time_that_it_occurs():
     x_SD, y_TD = np.array([[1.0, 0], [1, 0], [0, 1]]), np.array([[2.0, 0]])
     assert similarity.greedy_matching(x_SD, y_TD) == approx((2 / 3 + 1) / 2)
+
+
+def test_skew_is_the_commonest_share_and_the_entropy_in_bits():
+    found = diversity.skew("label", ["asks", "asks", "consoles", "agrees"], bootstrap(4))
+    assert (found["label_commonest_share"].value, found["label_entropy"].value) == approx(
+        (0.5, 1.5)
+    )

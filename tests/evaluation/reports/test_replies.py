@@ -90,13 +90,11 @@ def test_prompts_are_paired_after_normalising_and_the_rest_are_reported(tmp_path
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([{"context": "Hi", "reply": "Yes"}], "line 1: Missing column: `reference`"),
+        ([{"context": "Hi", "reference": "Yes"}], "line 1: Missing column: `reply`"),
         ([ROW | {"system": "a"}, ROW | {"system": "b", "context": "Hi"}], "different prompts"),
         ([ROW | {"system": "a"}, ROW], "line 2: Some rows name a system"),
         ([ROW | {"format": 5}], "format 5.*Upgrade"),
         ([ROW | {"context": []}], "`context`.*is empty"),
-        ([ROW | {"reference": " "}], "`reference` is empty"),
-        ([ROW | {"reference": []}], "`reference` is empty"),
         ([ROW | {"reply": ["a"]}], "`reply` must be text"),
         ([ROW | {"reply": "\ud83d"}], "not valid Unicode"),
         ([], "holds no replies"),
@@ -163,3 +161,13 @@ def test_columns_name_the_fields_of_the_files_that_have_them(tmp_path):
     assert found["b"][0][1] == ROW["reply"]
     with pytest.raises(errors.UserError, match=r"no column 'prd' to use as the reply.*Pred"):
         replies.read_answers(*files, columns=columns | {"reply": "prd"})
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("lacking", [{}, {"reference": " "}, {"reference": []}])
+def test_a_file_needs_no_references_and_pairs_with_one_that_has_them(tmp_path, name, lacking):
+    bare = lines(tmp_path / "bare.jsonl", {"context": ROW["context"], "reply": "Oh."} | lacking)
+    replies.write(tmp_path / name, alone := replies.read(bare))
+    assert alone.prompts[0].references == () and replies.read(tmp_path / name) == alone
+    both = replies.read(bare, lines(tmp_path / "full.jsonl", ROW))
+    assert both.prompts[0].references == (ROW["reference"],) and len(both.systems) == 2
