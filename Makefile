@@ -6,13 +6,16 @@ CONFIG ?= configs/epimeed_plus.py
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: train chat install test system lint parity bench experiments
+.PHONY: train chat install test system lint parity bench experiments paper
 
 train: install
 	$(BIN)/python -m red_jax.train --config=$(CONFIG) $(ARGS)
 
 chat: install
 	$(BIN)/python -m red_jax.chat $(ARGS)
+
+paper: install
+	$(BIN)/python -m red_jax.paper --source='$(SOURCE)' $(ARGS)
 
 install: $(VENV)/.has-dev
 

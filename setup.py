@@ -23,6 +23,7 @@ setup(
         "red_jax.evaluation.metrics": ["catalogue.toml"],
         "red_jax.apps.rating": ["consent.txt", "*.sql", "static/*"],
         "red_jax.data_pipeline": ["*.toml"],
+        "red_jax.evaluation.paper": ["published.toml"],
         "red_jax.evaluation.reports": ["assets/*"],
         "red_jax.exporting": ["*.jinja"],
         "red_jax.safety": ["*.toml", "*.md", "*.npz", "*.txt"],
@@ -78,7 +79,7 @@ setup(
             "zstandard>=0.23,<1",
         ],
         "beam": ["red_jax[reddit]", "apache-beam>=2.70,<3"],
-        "report": ["plotly>=6,<8", "scikit-learn>=1.6,<2"],
+        "report": ["matplotlib>=3.9,<4", "plotly>=6,<8", "scikit-learn>=1.6,<2"],
         "metrics": [
             "red_jax[report]",
             "nltk>=3.9,<4",

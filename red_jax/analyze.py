@@ -22,6 +22,7 @@ _INPUT = flags.DEFINE_string("input", None, "A corpus's name, a file or a folder
 _COLUMNS = flags.DEFINE_list("columns", [], input_source.COLUMNS_HELP)
 _OUTPUT = flags.DEFINE_string("output", None, "The folder for the report.")
 _MODEL = flags.DEFINE_string("model", None, "A saved model, to fill in missing labels and levels.")
+_BY = flags.DEFINE_string("by", None, "A column, such as a topic, whose groups are compared.")
 _ENCODER = flags.DEFINE_string(
     "encoder", None, "A sentence encoder's hub name or folder; empty for none. By default, MiniLM."
 )
@@ -42,6 +43,9 @@ def main(words: Sequence[str]) -> None:
     output = folder.check_output(_OUTPUT.value, _FILES, statistics.FORMAT, [_INPUT.value])
     saved = saved_model.find(_MODEL.value) if _MODEL.value else None
     source = input_source.validate(_INPUT.value, _COLUMNS.value)
+    names: list[str] = []
+    if _BY.value:
+        source, names = input_source.grouped(_INPUT.value, _COLUMNS.value, _BY.value)
 
     # JAX takes seconds to import, so the flags are checked first.
     from red_jax.inference import embedding
@@ -58,7 +62,17 @@ def main(words: Sequence[str]) -> None:
     else:
         search = statistics.TopicSearch(encoder.sentences, thresholds, _TOPIC_PROMPTS.value)
         about["encoder"] = encoder.name
-    found: dict[str, Any] = about | statistics.gather(_labelled(source, saved), search)
+    groups = statistics.Groups()
+
+    def grouped() -> Iterator[records.Dialogue]:
+        for number, dialogue in enumerate(_labelled(source, saved)):
+            if names:
+                groups.add(names[number], dialogue)
+            yield dialogue
+
+    about |= {"notice": saved and saved.labeller_notice(), "by": _BY.value}
+    found: dict[str, Any] = about | statistics.gather(grouped(), search)
+    found["groups"] = groups.figures()
     with folder.replace(output, _FILES, statistics.FORMAT) as new:
         storage.write_json(new / _FILES[0], found)
         storage.write_text(new / _FILES[1], report.render(found))

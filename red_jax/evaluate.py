@@ -17,7 +17,7 @@ from red_jax.evaluation.metrics import plan as plan_lib
 from red_jax.evaluation.reports import folder, page, replies
 
 _MODELS = flags.DEFINE_multi_string(
-    "model", [], "A saved model, a work folder or an untuned chat model. Repeatable."
+    "model", [], "A saved model, a run or a sweep, or an untuned chat model. Repeatable."
 )
 _REPLIES = flags.DEFINE_multi_string("replies", [], "A file of any system's replies. Repeatable.")
 _ENDPOINTS = flags.DEFINE_multi_string(

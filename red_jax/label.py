@@ -4,6 +4,7 @@ python -m red_jax.label --input=dialogues.csv
 """
 
 import functools
+import logging
 import pathlib
 from collections.abc import Sequence
 
@@ -40,7 +41,10 @@ def main(words: Sequence[str]) -> None:
         from red_jax.runtime import hardware
 
         hardware.prepare_process()
-        label = functools.partial(red_jax.load(_MODEL.value).label, relabel=_RELABEL.value)
+        model = red_jax.load(_MODEL.value)
+        if model.labeller_notice:
+            logging.getLogger("red_jax").warning("%s Leave out --model.", model.labeller_notice)
+        label = functools.partial(model.label, relabel=_RELABEL.value, probabilities=True)
         labelled = answering.answers(label, job.source.chunks("label", _CHUNK))
         answering.write(job.records(labelled), _OUTPUT.value, check)
 

@@ -31,6 +31,7 @@ _INDEX = {label: index for index, label in enumerate(LABELS)}
 
 MAX_OWN_INTENTS = 64  # Of a corpus. With the 41 labels, they are numbered in one signed byte.
 
+LABELLERS = {"emobert": "EmoBERT", "epitome": "EPITOME"}
 MECHANISMS = ("reactions", "interpretations", "explorations")
 MAX_LEVEL = 2
 MAX_COMMUNICATION = MAX_LEVEL * len(MECHANISMS)

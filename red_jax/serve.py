@@ -53,7 +53,9 @@ def main(words: Sequence[str]) -> None:
     batcher = batching.Batcher(batch_size, _MAX_QUEUE.value or 4 * batch_size)
     if _RAW.value:
         _LOG.warning("--raw: chat replies are not screened, and a crisis gets no helplines.")
-    server.run(app.create(service.Service(model, batcher, decoding, _RAW.value), api_key), bound)
+    labeller = red_jax.load(learned_screen=False) if model.needs_included_epitome else None
+    served = service.Service(model, batcher, decoding, _RAW.value, labeller)
+    server.run(app.create(served, api_key), bound)
 
 
 def _api_key(*, needed: bool) -> str:

@@ -1,4 +1,4 @@
-"""Trains a config at every combination of some keys' values, and ranks the trials.
+"""Trains configs at every combination of some keys' values, and ranks the trials.
 
 python -m red_jax.sweep --config=FILE:SIZE --vary=KEY=A,B [--vary=...] [--config.KEY=VALUE ...]
 python -m red_jax.sweep --flagfile=launch/epitome_grid.flags
@@ -24,7 +24,9 @@ from red_jax.system import folders, table_files
 _LOG = logging.getLogger("red_jax")
 _FORMS = {".csv": tables.to_csv, ".md": tables.to_markdown, ".tex": tables.to_latex}
 
-_CONFIG = flags.DEFINE_string("config", None, "FILE:SIZE, at size paper, cpu, small or tiny.")
+_CONFIG = flags.DEFINE_multi_string(
+    "config", [], "FILE:SIZE, at size paper, cpu, small or tiny. Repeatable."
+)
 _VARY = flags.DEFINE_multi_string("vary", [], "KEY=A,B,C: a config key, and the values to try.")
 _WORKDIR = flags.DEFINE_string(
     "workdir", None, "The parent of the trials' work folders. Default: runs/NAME_sweep."
@@ -41,8 +43,8 @@ flags.adopt_module_key_flags(host_flags)
 def main(words: Sequence[str]) -> None:
     if not _CONFIG.value:
         raise errors.UserError("Name a config, such as --config=configs/epitome.py:paper.")
-    path, _ = config_flags.locate(_CONFIG.value)
-    root = folders.any_path(_WORKDIR.value or f"runs/{path.stem}_sweep").expanduser()
+    paths = [config_flags.locate(config)[0] for config in _CONFIG.value]
+    root = folders.any_path(_WORKDIR.value or f"runs/{paths[0].stem}_sweep").expanduser()
     if root.is_file():
         raise errors.UserError(f"--workdir={root} is a file. Name a folder.")
 
@@ -52,7 +54,7 @@ def main(words: Sequence[str]) -> None:
     jax.config.update("jax_platforms", "cpu")
     trials = grid.trials(_CONFIG.value, _VARY.value, words, root)
     values = [value for word in (*words, *_VARY.value) for value in word.split("=")[-1].split(",")]
-    cli.check_output(_OUTPUT.value, [path, *values])  # Any value may name a source.
+    cli.check_output(_OUTPUT.value, [*paths, *values])  # Any value may name a source.
     name = pathlib.Path(_OUTPUT.value or "").expanduser()
     is_binary = name.suffix.lower() in (".xlsx", ".parquet")
     trainer = runner.Trainer(host_flags.forwarded(), host_flags.COORDINATOR.value)

@@ -10,6 +10,8 @@ import safetensors.numpy
 import red_jax
 from experiments import include
 from red_jax.checkpoints import saved_model
+from red_jax.config import config_flags
+from red_jax.pipeline import stages
 from tests import hub, in_process, llama_files, toys
 
 CONVERSATION = ["Bad day.", "I'm sorry. What happened?"]
@@ -42,6 +44,23 @@ def test_its_weights_are_small_and_its_bases_are_pinned():
         assert re.fullmatch(r"[\w/.-]+@[0-9a-f]{40}", spec["base"])
     files = [*saved.folder.rglob("*"), *package.rglob("*.npz")]
     assert sum(file.stat().st_size for file in files if file.is_file()) < 20e6
+
+
+@pytest.mark.parametrize(
+    ("size", "words", "begun", "lent"),
+    [
+        ("small", [], {}, ["included", "included"]),
+        ("paper", ["--config.epitome.train.epochs=1"], {}, ["included", ""]),
+        ("small", ["--config.emobert.trained=mine"], {"epitome": {"corpus": "a"}}, ["mine", ""]),
+        ("small", ["--config.data.source=starter"], {}, ["", ""]),
+        ("tiny", [], {}, ["", ""]),
+    ],
+)
+def test_training_on_real_data_takes_its_labellers_unless_it_has_its_own(size, words, begun, lent):
+    path, _ = config_flags.locate("configs/meed.py")
+    config = config_flags.load(path, size, ["--config.data.source=chats.csv", *words])
+    chosen = stages._with_included_labellers(config, config, begun)
+    assert [chosen.emobert.trained, chosen.epitome.trained] == lent
 
 
 def test_a_packed_model_fetches_its_bases_and_acts_as_the_trained_one(

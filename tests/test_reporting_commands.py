@@ -169,6 +169,57 @@ def test_an_untuned_model_reads_its_system_prompt_and_prompts_need_no_reference(
     ]
 
 
+def test_a_sweeps_seeds_are_pooled_and_its_unfinished_trials_are_left_out(workdir, tmp_path):
+    for seed in range(3):
+        trial = tmp_path / "sweep" / f"config=emobert,train.seed={seed}"
+        shutil.copytree(workdir / "model" / "emobert", trial / "model" / "emobert")
+        config = defaults.emobert("tiny")
+        config.train.seed = seed
+        (trial / "run.json").write_text(json.dumps({"config": config.to_dict()}))
+        if seed < 2:
+            saved_model.SavedModel(trial / "model", config.to_dict(), ("emobert",)).write_manifest()
+    made = plan.make([str(tmp_path / "sweep")], [], None, "test", 20)
+    found = evaluation.run(made, evaluation.Options())
+    pooled, (first, _) = found.details_json()["seeds"]["config=emobert"], found.scores.values()
+    assert pooled["systems"] == [f"config=emobert,train.seed={seed}" for seed in (0, 1)]
+    accuracy = {"mean": first["emobert_accuracy"].value, "deviation": 0}
+    assert pooled["metrics"]["emobert_accuracy"] == accuracy
+    assert "config=emobert (2 seeds)" in report.summary(found)
+
+
+def test_labels_come_with_their_probabilities_and_a_notice_of_invented_data(workdir):
+    model, said = red_jax.load(workdir), ["My cat died.", {"text": "So sorry.", "label": "sad"}]
+    ((post, reply),) = (one["turns"] for one in model.label([said], probabilities=True))
+    emotions = model.probabilities(said[0])["emotion"]
+    assert post["label_probability"] == pytest.approx(emotions[post["label"]], abs=1e-3)
+    assert "label_probability" not in reply and "reactions_probability" not in post
+    assert all(1 / 3 <= reply[f"{name}_probability"] <= 1 for name in labels.MECHANISMS)
+    assert {key: reply[key] for key in ("label", "empathy")}.items() <= model.label([said])[0][
+        "turns"
+    ][1].items()
+    assert "EmoBERT and EPITOME learned from invented" in model.labeller_notice
+
+
+def test_groups_and_own_intents_are_analysed(command, tmp_path):
+    rows = [("pets", "Question", 2), ("pets", "Question", 4), ("work", "Advice", 0)]
+    lines = [
+        {"red_jax_format": 2, "Topic": topic}
+        | {"turns": ["Hello.", {"text": "Hi.", "intent": intent, "communication": level}]}
+        for topic, intent, level in rows
+    ]
+    (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    flags = f"--input={tmp_path / 'chats.jsonl'}", f"--output={tmp_path / 'out'}", "--encoder="
+    assert "Did you mean 'Topic'?" in command("analyze", *flags, "--by=topics", status=1).stderr
+    command("analyze", *flags, "--by=topic")
+    found = read(tmp_path / "out" / "statistics.json")
+    assert found["intents"] == {"question": 2, "advice": 1} and [*found["groups"]] == [
+        "pets",
+        "work",
+    ]
+    assert found["groups"]["pets"]["empathy"]["communication"] == [0, 0, 1, 0, 1, 0, 0]
+    assert "question (100%)" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
 def test_a_least_level_adds_rationales_and_changes_none_that_were_found(workdir):
     judge = labellers.Epitome(red_jax.load(workdir).network("epitome"))
     texts = ["I'm so sorry.", "What happened next?", "The bus leaves at nine.", "I know how it is."]

@@ -49,6 +49,19 @@ class SavedModel:
         """Returns the record of what a part was trained on, which is empty in an older model."""
         return self.provenance.get("parts", {}).get(kind, {})
 
+    def labeller_notice(self) -> str | None:
+        """Returns a sentence to show beside its labels, if they come from invented text."""
+        run, names = settings.from_config(self.config), []
+        for kind in filter(self.parts.__contains__, settings.PUBLIC_SETS):
+            corpus = self.origin(kind).get("corpus") or {
+                "source": settings.source_of(run, kind).source
+            }
+            names += [labels.LABELLERS[kind]] * (corpus["source"] in starter.NAMES)
+        notice = (
+            "learned from invented, model-labelled text, so the labels are only a demonstration."
+        )
+        return f"This model's {' and '.join(names)} {notice}" if names else None
+
     def training_prompts(self) -> set[int] | None:
         """Returns their hashes. A model that stored none needs its source, as it was then."""
         if (stored := seen.read(self.folder)) is not None:

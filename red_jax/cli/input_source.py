@@ -1,11 +1,14 @@
 """A command's --input: validated in full first, and then processed a chunk at a time."""
 
+import collections
 import dataclasses
 import pathlib
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from red_jax import errors, records
-from red_jax.corpora import sources
+from red_jax.corpora import headings, sources
+from red_jax.corpora.origins import Origins
 from red_jax.corpora.summary import Summary
 from red_jax.system import progress, streams
 
@@ -38,6 +41,29 @@ def validate(source: str, columns: Sequence[str], *, to_answer: bool = False) ->
             records.up_to_speaker(dialogue)
     summary.log()
     return ValidatedSource(summary.sizes.total(), lambda: sources.read(source, named))
+
+
+def grouped(source: str, columns: Sequence[str], heading: str) -> tuple[ValidatedSource, list[str]]:
+    """Returns the source as `label` reads it, and each dialogue's first value under a heading."""
+    named, origins, names = parse_columns(columns), Origins(), []
+    wanted, met = headings.plain(heading), dict[str, object]()
+    for dialogue in sources.read(source, named, origins=origins):
+        held = [{"subreddit": dialogue.subreddit, "split": dialogue.split}]
+        if origin := origins.take():
+            rows = origin.record, *(one.within or one for turn in origin.turns for one in turn)
+            held = [*(dict(row.values) for row in rows if row), *held]
+        cells = [(key, value) for own in held for key, value in own.items()]
+        met.update(cells)
+        given = (
+            str(x).strip() for key, x in cells if x is not None and headings.plain(key) == wanted
+        )
+        names.append(sys.intern(next(filter(None, given), "(none)")))
+    if wanted not in map(headings.plain, met):
+        raise errors.UserError(
+            f"{source} has no column {heading!r}. {errors.suggest(heading, met)}"
+        )
+    unkept = Origins(collections.deque(maxlen=0))
+    return ValidatedSource(len(names), lambda: sources.read(source, named, origins=unkept)), names
 
 
 def model_files(model: str) -> list[pathlib.Path]:

@@ -33,6 +33,7 @@ class Labelling:
             origin = self.origins.take()
             if outputs.is_lone_reply(dialogue, origin) and "empathy" in dialogue["turns"][0]:
                 dialogue["turns"][0]["empathy"]["interpretations"] = None
+                dialogue["turns"][0].pop("interpretations_probability", None)
             yield dialogue, origin
 
 

@@ -35,6 +35,7 @@ def of_turn(turn: Json) -> Json:
     """Returns the cells of a turn, as `jsonl.to_json` gives it."""
     found = {name: turn.get("empathy", {}).get(name) for name in labels.MECHANISMS}
     total = sum(one["level"] for one in found.values()) if all(found.values()) else None
+    chances = [f"{name}_probability" for name in ("label", *labels.MECHANISMS)]
     return {
         "label": turn.get("label"),
         **{name: one and one["level"] for name, one in found.items()},
@@ -43,6 +44,7 @@ def of_turn(turn: Json) -> Json:
             f"{name}_rationale": one and quotes.write(turn["text"], one["spans"])
             for name, one in found.items()
         },
+        **{name: turn[name] for name in chances if name in turn},
     } | ({_GIVEN: 1} if "communication" in turn and "empathy" in turn else {})
 
 
@@ -50,8 +52,11 @@ def of_pair(turns: Sequence[Json]) -> Json:
     """Judges a row's last reply, and labels the message that it answers."""
     reply = turns[-1] if turns[-1]["role"] == "listener" else {}
     post = next((turn for turn in reversed(turns) if turn["role"] == "speaker"), {})
-    judged = of_turn(reply)
-    return {"prompt_label": post.get("label"), "response_label": judged.pop("label")} | judged
+    judged, cells = of_turn(reply), {}
+    for name in ("label", "label_probability"):
+        if name == "label" or name in post or name in judged:
+            cells |= {f"prompt_{name}": post.get(name), f"response_{name}": judged.pop(name, None)}
+    return cells | judged
 
 
 def newest(name: str, header: Iterable[str]) -> str:

@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from red_jax import labels, records
 from red_jax.checkpoints import parts
+from red_jax.corpora import jsonl
 from red_jax.features.shared_posts import SharedPosts
 from red_jax.inference import rationales
 from red_jax.inference.network import Network, log_softmax
@@ -14,6 +16,7 @@ from red_jax.records import Dialogue, Empathy, Turn
 
 Classify = Callable[[Sequence[str]], Sequence[str]]
 Judge = Callable[[Sequence[str], Sequence[str]], Sequence[Empathy]]
+_Evidence = list[list[rationales.Evidence]]  # Of one response, by mechanism and by window.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +48,11 @@ class Epitome:
         self, posts: Sequence[str], responses: Sequence[str], least_level: int = 0
     ) -> list[Empathy]:
         """With a `least_level` of 1, rationales are returned whatever the predicted level."""
+        return self.decide(responses, self.evidence(posts, responses), least_level)
+
+    def decide(
+        self, responses: Sequence[str], evidence: Sequence[_Evidence], least_level: int = 0
+    ) -> list[Empathy]:
         decisions = self.network.part.spec.decisions or (parts.Decision(),) * len(labels.MECHANISMS)
         return [
             Empathy(
@@ -53,15 +61,13 @@ class Epitome:
                     for windows, how in zip(own, decisions, strict=True)
                 )
             )
-            for text, own in zip(responses, self.evidence(posts, responses), strict=True)
+            for text, own in zip(responses, evidence, strict=True)
         ]
 
-    def evidence(
-        self, posts: Sequence[str], responses: Sequence[str]
-    ) -> list[list[list[rationales.Evidence]]]:
-        """Returns the probabilities by response, by mechanism and by window."""
+    def evidence(self, posts: Sequence[str], responses: Sequence[str]) -> list[_Evidence]:
+        """Returns the probabilities for each response."""
         windows = self.network.part.featuriser().windows(responses, posts)
-        found: list[list[list[rationales.Evidence]]]
+        found: list[_Evidence]
         found = [[[] for _ in labels.MECHANISMS] for _ in responses]
         shared = SharedPosts([window.example for window in windows], self.network.response_room)
         for batch, judgement in self.network.run(shared.examples, shared.separate):
@@ -116,3 +122,36 @@ def label(
     return [
         dataclasses.replace(d, turns=tuple(own)) for d, own in zip(dialogues, turns, strict=True)
     ]
+
+
+def label_as_json(
+    dialogues: Sequence[Dialogue], emobert: EmoBert | None, epitome: Epitome | None, *, again: bool
+) -> list[dict[str, Any]]:
+    """As `label`, with the probability of each label and level that it fills in."""
+    of_text: dict[str, dict[str, float]] = {}
+    of_pair: dict[tuple[str, str], dict[str, float]] = {}
+
+    def classify(texts: Sequence[str]) -> list[str]:
+        assert emobert
+        p_NC = emobert.probabilities(texts)
+        of_text.update(zip(texts, ({"label": p} for p in p_NC.max(axis=1)), strict=True))
+        return [labels.LABELS[index] for index in p_NC.argmax(axis=1)]
+
+    def judge(posts: Sequence[str], texts: Sequence[str]) -> list[Empathy]:
+        assert epitome
+        found = epitome.decide(texts, evidence := epitome.evidence(posts, texts))
+        for post, text, empathy, own in zip(posts, texts, found, evidence, strict=True):
+            each = map(rationales.probability, empathy, own)
+            of_pair[post, text] = dict(zip(labels.MECHANISMS, each, strict=True))
+        return found
+
+    labelled = label(dialogues, emobert and classify, epitome and judge, again=again)
+    written = [jsonl.to_json(dialogue) for dialogue in labelled]
+    for before, after in zip(dialogues, written, strict=True):
+        posts = records.posts(before.turns)
+        for post, turn, fields in zip(posts, before.turns, after["turns"], strict=True):
+            found = of_text.get(turn.text, {}) if again or turn.label is None else {}
+            if turn.role == "listener" and (again or turn.empathy is None):
+                found = found | of_pair.get((post, turn.text), {})
+            fields |= {f"{name}_probability": round(float(p), 3) for name, p in found.items()}
+    return written

@@ -240,7 +240,11 @@ class Model:
         return list(drafts.values()) or [next(self._screens.passing(found, generated[0]))]
 
     def label(
-        self, conversations: Sequence[Conversation], *, relabel: bool = False
+        self,
+        conversations: Sequence[Conversation],
+        *,
+        relabel: bool = False,
+        probabilities: bool = False,
     ) -> list[dict[str, Any]]:
         """Returns the dialogues as in a dialogue file, filled in by the labellers that it has."""
         emobert, epitome = self._networks.get("emobert"), self._networks.get("epitome")
@@ -249,8 +253,20 @@ class Model:
         classify = labellers.EmoBert(emobert) if emobert else None
         judge = labellers.Epitome(epitome) if epitome else None
         dialogues = conversations_lib.read(conversations)
-        labelled = labellers.label(dialogues, classify, judge, again=relabel)
-        return [jsonl.to_json(dialogue) for dialogue in labelled]
+        if probabilities:
+            return labellers.label_as_json(dialogues, classify, judge, again=relabel)
+        return list(map(jsonl.to_json, labellers.label(dialogues, classify, judge, again=relabel)))
+
+    @functools.cached_property
+    def labeller_notice(self) -> str | None:
+        """A sentence to show beside its labels, if its labellers learned from invented text."""
+        return self._saved.labeller_notice() if {*self.parts} & {*labels.LABELLERS} else None
+
+    @property
+    def needs_included_epitome(self) -> bool:
+        """Whether a server should judge with that one. A `tiny` model stays offline. Not public."""
+        is_tiny = self._saved.config.get("size") == "tiny"
+        return not is_tiny and ("epitome" not in self.parts or bool(self.labeller_notice))
 
     def screen(self, conversations: Sequence[Conversation]) -> list[Screened]:
         """Runs the crisis screen alone, for a server. It is not public."""

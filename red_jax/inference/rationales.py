@@ -48,6 +48,12 @@ def decide(
     return Mechanism(highest, join_spans(text, pieces))
 
 
+def probability(decided: Mechanism, windows: Sequence[Evidence]) -> float:
+    """Level 0 is as likely as in its least sure window, and a higher one as in its surest."""
+    each = [window.level_C[decided.level] for window in windows]
+    return float(max(each) if decided.level else min(each))
+
+
 def join_spans(text: str, pieces: Iterable[Span]) -> tuple[Span, ...]:
     """Widens tokens' spans to whole words, and joins those with only spaces between them."""
     joined: list[Span] = []

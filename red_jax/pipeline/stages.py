@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from red_jax import errors
+from red_jax import defaults, errors
 from red_jax.checkpoints import parts, saved_model
 from red_jax.config import recipes, settings
 from red_jax.corpora import seen, starter
@@ -102,9 +102,27 @@ def _prepare(
     begun_on = [part["corpus"] for part in inputs.values() if "corpus" in part]
     if pairs := preference.is_wanted(config):
         config = preference.inherit(config)
+    config = _with_included_labellers(config, given, inputs)
     prepare = functools.cache(lambda data: migration.prepare_corpus(data, begun_on, pairs))
     config = lengths.complete(config, prepare(settings.Source(**config.data.reading())))
     return config, _plan(config, prepare), hardware
+
+
+def _with_included_labellers(
+    config: settings.AnyRun, given: settings.AnyRun, inputs: dict[str, Any]
+) -> settings.AnyRun:
+    """Real data gets them, unless the config sets a labeller's keys or the run began its own."""
+    is_real = config.size != "tiny" and config.data.source not in starter.NAMES
+    if not (is_real and isinstance(config, settings.PredictorRun)):
+        return config
+    usual = settings.from_config(defaults.generator(config.size).to_dict())
+    lent = {
+        f"{kind}.trained": saved_model.INCLUDED
+        for kind in settings.PUBLIC_SETS
+        if getattr(given, kind) == getattr(usual, kind) and not getattr(config, kind).trained
+        if "corpus" not in inputs.get(kind, {})
+    }
+    return resolved.update(config, lent)
 
 
 def _run(given: settings.AnyRun, folder: Folder, profile: bool) -> str:

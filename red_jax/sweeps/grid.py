@@ -26,27 +26,35 @@ class Trial:
     flags: tuple[str, ...]  # For `red_jax.train`.
 
 
-def trials(config: str, vary: Sequence[str], fixed: Sequence[str], root: epath.Path) -> list[Trial]:
+def trials(
+    configs: Sequence[str], vary: Sequence[str], fixed: Sequence[str], root: epath.Path
+) -> list[Trial]:
     """Returns every combination, or raises for the first bad one, before any has been trained."""
-    path, size = config_flags.locate(config)
-    if size in (None, "auto"):
-        raise errors.UserError(
-            "Every trial must have the same size on any machine, so name it: "
-            f"--config={shlex.quote(config.removesuffix(':auto'))}:paper, or :cpu or :tiny."
-        )
+    if not vary and len(configs) == 1:
+        raise errors.UserError("Name a key to vary, such as --vary=train.learning_rate=1e-4,3e-4.")
     axes = _axes(vary, fixed)
-    combinations = list(itertools.islice(itertools.product(*axes.values()), _MAX_TRIALS + 1))
-    if len(combinations) > _MAX_TRIALS:
+    every = itertools.product(configs, *axes.values())
+    if len(combinations := list(itertools.islice(every, _MAX_TRIALS + 1))) > _MAX_TRIALS:
         raise errors.UserError(f"The grid has over {_MAX_TRIALS:,} trials. Give fewer values.")
 
     found: dict[str, Trial] = {}
-    for texts in combinations:
+    for config, *texts in combinations:
+        path, size = config_flags.locate(config)
+        if size in (None, "auto"):
+            raise errors.UserError(
+                "Every trial must have the same size on any machine, so name it: "
+                f"--config={shlex.quote(config.removesuffix(':auto'))}:paper, or :cpu or :tiny."
+            )
         own = [f"--config.{key}={text}" for key, text in zip(axes, texts, strict=True)]
         try:
             run = config_flags.load(path, size, [*own, *fixed])
         except errors.UserError as error:
-            raise errors.UserError(f"{error} (In the trial with {' '.join(own)}.)") from None
-        values = {key: functools.reduce(getattr, key.split("."), run) for key in axes}
+            trial = " ".join([config] * (len(configs) > 1) + own)
+            raise errors.UserError(f"{error} (In the trial with {trial}.)") from None
+        values: dict[str, object] = {"config": path.stem} if len(configs) > 1 else {}
+        if len({config_flags.locate(one)[1] for one in configs}) > 1:
+            values["size"] = size
+        values |= {key: functools.reduce(getattr, key.split("."), run) for key in axes}
         name = _name(values)
         if name in found:
             raise errors.UserError(
@@ -55,12 +63,12 @@ def trials(config: str, vary: Sequence[str], fixed: Sequence[str], root: epath.P
             )
         flags = f"--config={config}", f"--workdir={root / name}", *own, *fixed
         found[name] = Trial(values, run, root / name, flags)
+    if len(tasks := {trial.config.task for trial in found.values()}) > 1:
+        raise errors.UserError(f"One table cannot rank {' and '.join(sorted(tasks))}. Sweep each.")
     return list(found.values())
 
 
 def _axes(vary: Sequence[str], fixed: Sequence[str]) -> dict[str, list[str]]:
-    if not vary:
-        raise errors.UserError("Name a key to vary, such as --vary=train.learning_rate=1e-4,3e-4.")
     taken = {key for key, _ in config_flags.overrides(fixed)}
     axes = {}
     for flag in vary:

@@ -98,6 +98,7 @@ def _has_other_data(config: settings.AnyRun, origins: Mapping[str, Any]) -> bool
 
 
 def _criterion(trial: Trial) -> tuple[str, int]:
-    if trial.config.task == "generator" and any(key.startswith("loss.") for key in trial.values):
+    losses_differ = any(key.startswith(("loss.", "config")) for key in trial.values)
+    if trial.config.task == "generator" and losses_differ:
         return "perplexity_given_labels", 1  # Each trial's loss is on a scale of its own.
     return SELECTED_BY[trial.config.task]

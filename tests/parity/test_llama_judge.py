@@ -1,4 +1,4 @@
-"""The rubric judge, with SmolLM2-135M in a real llama-server. It is a poor judge, but a real one."""
+"""The rubric judge, with SmolLM2-135M in a real llama-server."""
 
 import pytest
 

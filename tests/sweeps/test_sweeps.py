@@ -21,7 +21,7 @@ RATES = "train.learning_rate=1e-3,2e-3,3e-3"
 @pytest.fixture
 def plan(tmp_path):
     def make(*vary, fixed=(), config="configs/epitome.py:tiny"):
-        return grid.trials(config, vary, fixed, epath.Path(tmp_path))
+        return grid.trials(config.split(), vary, fixed, epath.Path(tmp_path))
 
     return make
 
@@ -49,6 +49,18 @@ def test_a_trial_keeps_its_folder_when_the_grid_is_respelled_or_grows(plan):
     _, after = plan("train.learning_rate=0.1,0.001", "train.seed=1")
     assert before.folder == after.folder
     assert before.folder.name == "train.learning_rate=0.001,train.seed=1"
+
+
+def test_several_configs_are_each_tried_with_every_value(plan):
+    both = "configs/meed.py:tiny configs/epimeed.py:tiny"
+    trials = plan("train.seed=1,2", config=both)
+    assert [trial.folder.name for trial in trials[1:3]] == [
+        "config=meed,train.seed=2",
+        "config=epimeed,train.seed=1",
+    ]
+    assert [trial.config.model.communication_embedding for trial in plan(config=both)] == [0, 1]
+    with pytest.raises(errors.UserError, match="cannot rank emobert and generator"):
+        plan(config="configs/meed.py:tiny configs/emobert.py:tiny")
 
 
 def test_any_text_is_a_value_and_gets_its_own_folder_inside_the_sweeps(plan, tmp_path):

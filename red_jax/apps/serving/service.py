@@ -29,6 +29,7 @@ class Service:
     batcher: batching.Batcher
     decoding: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     raw: bool = False
+    labeller: Model | None = None  # Judges empathy in the model's place.
 
     async def chat(self, request: fastapi.Request) -> fastapi.Response:
         def submit(args: requests.Chat) -> _Future:
@@ -84,6 +85,7 @@ class Service:
             },
             "communication": sum(one["level"] for one in mechanisms.values()),
             "lacks": [name for name, one in mechanisms.items() if not one["level"]],
+            "notice": (self.labeller or self.model).labeller_notice,
         }
 
     def _replies(self, conversations: Sequence[Conversation], **controls: Any) -> list[list[Reply]]:
@@ -94,7 +96,9 @@ class Service:
         """Labels each reply, and screens its post. The reply may well name the danger itself."""
         found = iter(self.model.screen([post for _, post in asked if post]))
         risks = [next(found) if post else Screened("none") for _, post in asked]
-        return list(zip(self.model.label([one for one, _ in asked]), risks, strict=True))
+        return list(
+            zip((self.labeller or self.model).label([one for one, _ in asked]), risks, strict=True)
+        )
 
     async def _answer(
         self,

@@ -21,6 +21,7 @@ class Counts:
         self._labels = {role: dict.fromkeys(labels.LABELS, 0) for role in records.ROLES}
         self._levels = {name: [0] * (labels.MAX_LEVEL + 1) for name in labels.MECHANISMS}
         self._levels["communication"] = [0] * (labels.MAX_COMMUNICATION + 1)
+        self._intents = collections.Counter[str]()
         self.lacking = {"turns_without_a_label": 0, "responses_without_a_level": 0}
 
     def add(self, dialogue: Dialogue) -> None:
@@ -37,6 +38,7 @@ class Counts:
                 self.lacking["turns_without_a_label"] += 1
             if turn.role == "listener":
                 self._add_levels(turn)
+                self._intents.update(filter(None, [turn.intent]))
 
     def total(self) -> dict[str, float]:
         """Returns the last row of table 1."""
@@ -49,13 +51,17 @@ class Counts:
         order = sorted(self._sizes, key=lambda name: (-self._sizes[name]["dialogues"], name))
         return {name: _row(self._sizes[name]) for name in order}
 
-    def label_counts(self) -> dict[Any, dict[str, int]] | None:
-        """Returns each role's turns by label, or `None` if no turn has one."""
-        return self._labels if any(any(own.values()) for own in self._labels.values()) else None
+    def distributions(self) -> dict[str, Any]:
+        """Returns the turns by role and label, and the responses by level and by own intent.
 
-    def level_counts(self) -> dict[str, list[int]] | None:
-        """Returns the responses at each level from 0, for each mechanism and for their sum."""
-        return {name: own for name, own in self._levels.items() if any(own)} or None
+        Each is `None` if no turn has any.
+        """
+        has_labels = any(any(own.values()) for own in self._labels.values())
+        return {
+            "labels": self._labels if has_labels else None,
+            "empathy": {name: own for name, own in self._levels.items() if any(own)} or None,
+            "intents": dict(self._intents.most_common()) or None,
+        }
 
     def _add_levels(self, turn: records.Turn) -> None:
         if turn.level is None:

@@ -41,10 +41,13 @@ def render(statistics: Statistics) -> str:
             missing.append(f"{title}: {reason}")
         else:
             sections.append(page.Section(title, draw(statistics)))
+    sections.append(page.Section("The corpus's own intents", _intents(statistics)))
+    sections.append(page.Section(f"By {statistics.get('by')}", _groups(statistics)))
     sections.append(page.Section("What is missing", missing))
     origin = "Labels and levels are as the source gives them."
     if statistics["model"]:
         origin = f"Labels and levels that it lacked were model-labelled by {statistics['model']}."
+        origin = f"{origin} {statistics.get('notice') or ''}".strip()
     return page.render("Corpus analysis", f"Source: {statistics['source']}. {origin}", sections)
 
 
@@ -78,9 +81,45 @@ def _labels(statistics: Statistics) -> list[page.Block]:
     return [*blocks, page.Folded("Counts", [Table("Turns by label", ["label", *counts], rows)])]
 
 
+def _intents(statistics: Statistics) -> list[page.Block]:
+    if not (counts := statistics.get("intents")):
+        return []
+    shares = {"intent": _percentages([*counts.values()])}
+    return [charts.bars(f"{sum(counts.values()):,} responses", [*counts], shares, "% of responses")]
+
+
+def _groups(statistics: Statistics) -> list[page.Block]:
+    levels = *labels.MECHANISMS, "communication"
+    rows: list[list[Cell]] = [
+        [
+            name,
+            own["dialogues"],
+            own["tokens_per_turn"],
+            *(_commonest((own["labels"] or {}).get(role)) for role in records.ROLES),
+            _commonest(own["intents"]),
+            *(_mean((own["empathy"] or {}).get(level)) for level in levels),
+        ]
+        for name, own in statistics.get("groups", {}).items()
+    ]
+    header = ["group", "dialogues", "tokens per turn", *records.ROLES, "own intent", *levels]
+    caption = "Each role's commonest label, the commonest own intent, and the mean levels"
+    return _long(Table(caption, header, rows)) if rows else []
+
+
+def _commonest(counts: Mapping[str, int] | None) -> str | None:
+    if not (counts and (total := sum(counts.values()))):
+        return None
+    name = max(counts, key=counts.__getitem__)
+    return f"{name} ({counts[name] / total:.0%})"
+
+
+def _mean(counts: Sequence[int] | None) -> float | None:
+    return sum(level * n for level, n in enumerate(counts)) / sum(counts) if counts else None
+
+
 def _flow(statistics: Statistics) -> list[page.Block]:
     """Draws each step apart, since four columns of labels do not fit on a phone."""
-    links = _frequent_links(statistics["flow"])
+    links = frequent_links(statistics["flow"])
     blocks: list[page.Block] = [
         f"The paper's figure 3, a step at a time. Each turn shows its {_LABELS_PER_TURN} commonest "
         "labels. Orange is negative, green positive, pink mixed, and blue an intent."
@@ -104,7 +143,7 @@ def _sankey(links: Mapping[tuple[Node, Node], int]) -> dict[str, Any]:
         "valueformat": ",",
         "node": {
             "label": [label for _, label in nodes],
-            "color": [_colour(label, 1) for _, label in nodes],
+            "color": [f"rgb{colour(label)}" for _, label in nodes],
             "pad": 16,
             "line": {"width": 0},
         },
@@ -112,12 +151,12 @@ def _sankey(links: Mapping[tuple[Node, Node], int]) -> dict[str, Any]:
             "source": [nodes.index(start) for start, _ in links],
             "target": [nodes.index(end) for _, end in links],
             "value": list(links.values()),
-            "color": [_colour(label, 0.25) for (_, label), _ in links],
+            "color": [f"rgba{(*colour(label), 0.25)}" for (_, label), _ in links],
         },
     }
 
 
-def _frequent_links(links: Sequence[Mapping[str, Any]]) -> collections.Counter[tuple[Node, Node]]:
+def frequent_links(links: Sequence[Mapping[str, Any]]) -> collections.Counter[tuple[Node, Node]]:
     """Joins each turn's rarer labels into one node for each valence."""
     sizes: dict[int, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for link in links:
@@ -136,9 +175,8 @@ def _frequent_links(links: Sequence[Mapping[str, Any]]) -> collections.Counter[t
     return joined
 
 
-def _colour(label: str, opacity: float) -> str:
-    valence = flow.VALENCE_OF.get(label) or label.removeprefix(_OTHER)
-    return f"rgba{(*_COLOURS[valence], opacity)}"
+def colour(label: str) -> tuple[int, int, int]:
+    return _COLOURS[flow.VALENCE_OF.get(label) or label.removeprefix(_OTHER)]
 
 
 def _shift(statistics: Statistics) -> list[page.Block]:
@@ -171,8 +209,7 @@ def _shift(statistics: Statistics) -> list[page.Block]:
 def _empathy(statistics: Statistics) -> list[page.Block]:
     blocks = _uncounted(statistics["responses_without_a_level"], "Responses without a level")
     for name, counts in statistics["empathy"].items():
-        mean = sum(level * count for level, count in enumerate(counts)) / sum(counts)
-        caption = f"{name}: mean {mean:.2f} over {sum(counts):,} responses"
+        caption = f"{name}: mean {_mean(counts):.2f} over {sum(counts):,} responses"
         levels = [str(level) for level in range(len(counts))]
         series = {name: _percentages(counts)}
         blocks.append(charts.bars(caption, levels, series, "% of responses", wide=False))

@@ -1,5 +1,6 @@
 """Computes the corpus statistics that statistics.json holds."""
 
+import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -30,6 +31,21 @@ class TopicSearch:
     most_prompts: int  # Or 0 for all.
 
 
+class Groups:
+    """The counts of each group of dialogues, such as a topic."""
+
+    def __init__(self) -> None:
+        self._counts = collections.defaultdict[str, counts_lib.Counts](counts_lib.Counts)
+
+    def add(self, name: str, dialogue: Dialogue) -> None:
+        self._counts[name].add(dialogue)
+
+    def figures(self) -> dict[str, dict[str, Any]]:
+        """The largest group is first."""
+        found = {name: own.total() | own.distributions() for name, own in self._counts.items()}
+        return dict(sorted(found.items(), key=lambda item: (-item[1]["dialogues"], item[0])))
+
+
 def gather(dialogues: Iterable[Dialogue], search: TopicSearch | errors.Missing) -> dict[str, Any]:
     """Reads the dialogues once. An unavailable statistic is `None`, and `missing` says why."""
     counts, flow = counts_lib.Counts(), flow_lib.Flow()
@@ -51,14 +67,13 @@ def gather(dialogues: Iterable[Dialogue], search: TopicSearch | errors.Missing) 
     elif sample := records.frozen_sample(openings(), search.most_prompts):
         found = topics.find([one.turns[0].text for one in sample], search.embed, search.thresholds)
     figures = {
-        "labels": counts.label_counts(),
+        **counts.distributions(),
         "flow": flow.links(),
         "shift": flow.shift(),
-        "empathy": counts.level_counts(),
         "topics": found,
     }
     if not figures["labels"]:
         reasons |= dict.fromkeys(("flow", "shift"), reasons["labels"])
-    missing = {name: reasons[name] for name, figure in figures.items() if figure is None}
+    missing = {name: reason for name, reason in reasons.items() if figures[name] is None}
     sizes = {**counts.total(), **counts.lacking, "subreddits": counts.subreddits()}
     return sizes | figures | {"missing": missing}

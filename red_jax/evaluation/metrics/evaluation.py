@@ -8,7 +8,7 @@ import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from red_jax import errors
+from red_jax import errors, labels
 from red_jax.checkpoints import parts, saved_model
 from red_jax.evaluation import ratings as ratings_lib
 from red_jax.evaluation.metrics import (
@@ -18,6 +18,7 @@ from red_jax.evaluation.metrics import (
     endpoints,
     networks,
     results,
+    seeds,
     specificity,
     systems,
     texts,
@@ -35,7 +36,6 @@ from red_jax.safety import learned
 from red_jax.system import provenance, storage
 
 _LOG = logging.getLogger(__name__)
-_LABELLERS = {"emobert": "EmoBERT", "epitome": "EPITOME"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +94,7 @@ def run(plan: plan_lib.Plan, options: Options) -> results.Results:
         replies,
         _provenance(plan, options, facts),
         agreement.measure(ratings, of_rated),
+        seeds.groups(plan.models),
     )
 
 
@@ -115,7 +116,7 @@ def _resources(plan: plan_lib.Plan, options: Options) -> tuple[texts.Resources, 
     tokenizer, machine = tokenization.find(options.tokenizer), hardware.detect()
     encoder = embedding.find(options.encoder, machine)
     judge = _judge(plan, options.judge)
-    emobert, epitome = (_labeller(judge, kind, machine) for kind in _LABELLERS)
+    emobert, epitome = (_labeller(judge, kind, machine) for kind in labels.LABELLERS)
     table, signal = "none", _signal(options, machine)
     if not isinstance(encoder, errors.Missing):
         table = f"the input table of {encoder.name}, which is neither GloVe nor word2vec"
@@ -130,6 +131,7 @@ def _resources(plan: plan_lib.Plan, options: Options) -> tuple[texts.Resources, 
         "encoder": "none" if isinstance(encoder, errors.Missing) else encoder.name,
         "vectors": options.word_vectors.name if options.word_vectors else table,
         "judge": "none" if judge is None else f"the labellers of {judge.folder}",
+        "notice": (judge and judge.labeller_notice()) or "",
         "screen": "its rules alone" if signal is None else "its rules and its encoders",
     }
     return texts.Resources(
@@ -198,7 +200,7 @@ def _run_model(
         found.scores |= evaluator.score_predictor()
         source = plan.source.source if plan.source else None
         found.about["true_intents"] = evaluator.true_intents(source)
-    for kind, title in _LABELLERS.items():
+    for kind, title in labels.LABELLERS.items():
         arguments = evaluator, kind, plan, found.about
         if kind == saved.config["task"]:
             found.scores |= _score_labeller(*arguments)
@@ -214,7 +216,7 @@ def _score_labeller(
 ) -> Scores:
     data, sampler = plan.labeller_test(evaluator.saved, kind)
     about[kind] = {"source": data.source, "split": sampler.split}
-    _LOG.info("Testing %s on %s.", _LABELLERS[kind], data.source)
+    _LOG.info("Testing %s on %s.", labels.LABELLERS[kind], data.source)
     score = evaluator.score_emobert if kind == "emobert" else evaluator.score_epitome
     return score(sampler.draw(data, kind))
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import logging
 import pathlib
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +15,9 @@ from red_jax.evaluation.metrics import endpoints as endpoints_lib
 from red_jax.evaluation.metrics import sample
 from red_jax.evaluation.prompts import lacking_references
 from red_jax.evaluation.reports import replies
+from red_jax.system import folders as folders_lib
 
+_LOG = logging.getLogger(__name__)
 CONSTANT, REFERENCES = CONTROLS = "control: constant", "control: references"
 CONSTANT_REPLY = "I'm so sorry to hear that. I understand how you feel. What happened?"
 DEFAULT_SIZE = 2000
@@ -60,6 +63,7 @@ def make(
 ) -> Plan:
     """With files of replies, the prompts are those that they all answer, or `size` of them."""
     models, untuned = {}, {}
+    folders = [one for address in folders for one in _trials(address)]
     for name, address in zip(_names(folders), folders, strict=True):
         try:
             models[name] = saved_model.find(address)
@@ -149,6 +153,21 @@ def _labeller_data(model: saved_model.SavedModel, kind: str) -> settings.Source:
         if (origin := saved_model.find(trained)).config != model.config:
             return _labeller_data(origin, kind)
     raise errors.UserError(f"The {kind} came from {trained}, whose config is no longer there.")
+
+
+def _trials(address: str) -> list[str]:
+    """Returns the finished trials of a sweep's folder, or else the address itself."""
+    root = folders_lib.at(address)
+    if address == saved_model.INCLUDED or root.has(saved_model.RUN) or not root.place.is_dir():
+        return [address]
+    names = sorted(one.name for one in root.place.iterdir())
+    trials = [name for name in names if root.has(f"{name}/{saved_model.RUN}")]
+    manifest = f"{saved_model.FINAL}/{saved_model.MANIFEST}"
+    if unfinished := [name for name in trials if not root.has(f"{name}/{manifest}")]:
+        _LOG.warning(
+            "%s: these trials are unfinished, and left out: %s", root, " ".join(unfinished)
+        )
+    return [str(root.place / name) for name in trials if name not in unfinished] or [address]
 
 
 def _names(folders: Sequence[str]) -> list[str]:

@@ -56,7 +56,8 @@ def summary(results: Results) -> str:
 
 def _scores(results: Results) -> list[Table]:
     each = [table for group in results.groups for table in result_tables.scores(results, group)]
-    return [*result_tables.headline(results), *each, *result_tables.agreement(results)]
+    first = *result_tables.headline(results), *result_tables.pooled(results)
+    return [*first, *each, *result_tables.agreement(results)]
 
 
 def _markdown(results: Results, shown: Sequence[Table]) -> str:
@@ -69,6 +70,7 @@ def _markdown(results: Results, shown: Sequence[Table]) -> str:
 def _page(results: Results) -> str:
     sections = [
         page.Section("Summary", [*_about_sample(results), *result_tables.headline(results)]),
+        page.Section("Seeds", result_tables.pooled(results)),
         page.Section("Compare two systems", _comparison(results)),
         *(_section(results, group) for group in results.groups),
         page.Section("Agreement with people", result_tables.agreement(results)),

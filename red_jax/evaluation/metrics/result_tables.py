@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from red_jax import errors
-from red_jax.evaluation.metrics import bootstrap, catalogue
+from red_jax.evaluation.metrics import bootstrap, catalogue, seeds
 from red_jax.evaluation.metrics import results as results_lib
 from red_jax.evaluation.metrics.bootstrap import Estimate, Outcome
 from red_jax.evaluation.metrics.results import Results
@@ -59,6 +59,16 @@ def pair(results: Results, system: str, baseline: str) -> Table:
     )
     header = ["metric", "difference", system, baseline, "n"]
     return Table(_caption(title, results, found), header, rows)
+
+
+def pooled(results: Results) -> list[Table]:
+    """Returns a row for each metric, and a column for each config that has several seeds."""
+    found = results.by_seed()
+    metrics = dict.fromkeys(metric for own in found.values() for metric in own)
+    rows = [[m, *(seeds.cell(own.get(m, [None])) for own in found.values())] for m in metrics]
+    header = ["metric", *(f"{name} ({len(own)} seeds)" for name, own in results.seeds.items())]
+    caption = _caption("The mean and standard deviation over seeds", results, metrics)
+    return [Table(caption, header, [row for row in rows if any(row[1:])])] if found else []
 
 
 def agreement(results: Results) -> list[Table]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import red_jax
 from red_jax import errors
-from red_jax.evaluation.metrics import bootstrap, catalogue
+from red_jax.evaluation.metrics import bootstrap, catalogue, seeds
 from red_jax.evaluation.metrics.agreement import Agreement
 from red_jax.evaluation.metrics.bootstrap import Estimate, Outcome, Scores
 from red_jax.evaluation.reports.replies import Replies
@@ -28,6 +28,7 @@ class Results:
     replies: Replies
     provenance: Mapping[str, Any]
     agreement: Sequence[Agreement] = ()
+    seeds: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # Systems to pool.
 
     @property
     def methods(self) -> dict[str, str]:
@@ -68,6 +69,17 @@ class Results:
             for system in self.scores
         }
 
+    def by_seed(self) -> dict[str, dict[str, list[float | None]]]:
+        """Returns each seed's value, by the pooled config and then by the metric."""
+        values = self.metrics_json()
+        return {
+            name: {
+                metric: [values[one].get(metric) for one in systems]
+                for metric in values[systems[0]]
+            }
+            for name, systems in self.seeds.items()
+        }
+
     def details_json(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
@@ -92,6 +104,13 @@ class Results:
                 for (system, baseline), found in self.comparisons.items()
             ],
             "confusions": self.confusions,
+            "seeds": {
+                name: {
+                    "systems": self.seeds[name],
+                    "metrics": {metric: seeds.pool(values) for metric, values in own.items()},
+                }
+                for name, own in self.by_seed().items()
+            },
             "agreement": [
                 one._asdict() | _each({"kappa": one.kappa, "spearman": one.spearman})
                 for one in self.agreement

@@ -19,6 +19,7 @@ class Echo:
         self.help = helplines.load("US")
         self.keeps_both_ends = True
         self.own_intents = ()
+        self.labeller_notice = None
         self.calls = []
         self.entered, self.may_answer = threading.Event(), threading.Event()
         self.may_answer.set()

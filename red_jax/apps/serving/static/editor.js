@@ -80,9 +80,10 @@ function showLevels(answer, reply) {
   byId("total").textContent = answer.empathy ? summary(answer) : "";
 }
 
-function summary({ communication, lacks }) {
+function summary({ communication, lacks, notice }) {
   const names = lacks.map((key) => MECHANISMS[key].name.toLowerCase());
-  return `Empathy ${communication} of 6.${lacks.length ? ` It lacks: ${names.join(", ")}.` : ""}`;
+  const lacking = lacks.length && `It lacks: ${names.join(", ")}.`;
+  return [`Empathy ${communication} of 6.`, lacking, notice].filter(Boolean).join(" ");
 }
 
 /** Rationales overlap, so each mechanism marks its own copy of the reply. */
