@@ -15,6 +15,7 @@ from red_jax import cli, errors
 from red_jax.apps.rating import design, payments, report, results, store
 from red_jax.cli import safety_flags
 from red_jax.config import settings
+from red_jax.evaluation import rubric
 from red_jax.evaluation.reports import folder as report_folder
 from red_jax.evaluation.reports import replies, tables
 from red_jax.safety import helplines
@@ -23,10 +24,12 @@ from red_jax.system import extras, overwrites, text_files
 _STUDY = flags.DEFINE_string("study", None, "The study's folder.")
 _REPLIES = flags.DEFINE_multi_string("replies", [], "create: A replies file. Repeat it for more.")
 _CONSENT = flags.DEFINE_string("consent", None, "create: A text file of your own consent terms.")
+_RUBRIC = flags.DEFINE_string("rubric", None, "create: A TOML file of your own questions.")
 _DESIGN, _RATES = (
     [
         flags.DEFINE_string(name, str(field.default), f"{step}: {field.description}")
         for name, field in kind.model_fields.items()
+        if name != _RUBRIC.name
     ]
     for step, kind in (("create", design.Design), ("report", payments.Rates))
 )
@@ -41,6 +44,10 @@ def create(folder: pathlib.Path) -> None:
     if not _REPLIES.value:
         raise errors.UserError("Give --replies, such as the replies.jsonl that `evaluate` wrote.")
     chosen = settings.parse(design.Design, {flag.name: flag.value for flag in _DESIGN}, "--")
+    if _RUBRIC.value:
+        if chosen.ask == "grade":
+            raise errors.UserError("--rubric needs --ask=rubric or --ask=choice.")
+        chosen = chosen.replace(rubric=rubric.read(pathlib.Path(_RUBRIC.value).expanduser()))
     terms = pathlib.Path(_CONSENT.value).expanduser() if _CONSENT.value else store.CONSENT
     with text_files.open_text(terms) as file:
         if not (consent := file.read().strip()):
@@ -92,7 +99,7 @@ def main(words: Sequence[str]) -> None:
     cli.refuse_words(words[1:])
     if not _STUDY.value:
         raise errors.UserError("Give --study, the study's folder.")
-    given = [flag.name for flag in (_REPLIES, _CONSENT, *_DESIGN) if flag.present]
+    given = [flag.name for flag in (_REPLIES, _CONSENT, _RUBRIC, *_DESIGN) if flag.present]
     if given and step != "create":
         raise errors.UserError(f"--{given[0]} belongs to `create`: a study keeps its design.")
     given = [flag.name for flag in _RATES if flag.present]

@@ -3,25 +3,19 @@
 A pair is a dialogue that ends with both replies, the chosen one first, as separate messages.
 """
 
-import contextlib
+import collections
 import dataclasses
 import itertools
-import json
 import pathlib
-import sqlite3
+import statistics
 from collections.abc import Iterator
-from typing import Any
 
-from red_jax import errors, records
-from red_jax.corpora import jsonl
+from red_jax import errors
+from red_jax.corpora import jsonl, studies
 from red_jax.records import Dialogue
 
-STUDY = "study.sqlite"
-_LEAST_GAP = 0.5  # Between two replies' mean grades, where bad is 0, okay 1 and good 2.
-_MEAN_GRADES = """
-    SELECT dialogue, text, avg(CASE grade WHEN 'good' THEN 2 WHEN 'okay' THEN 1 ELSE 0 END) AS mean
-    FROM ratings JOIN assignments USING (assignment) JOIN cards USING (card)
-    WHERE status = 'approved' GROUP BY card ORDER BY dialogue, mean DESC, card"""
+# Between two replies' mean scores: half a grade, or any majority of those who had a preference.
+_LEAST_GAPS = {"grade": 0.5, "choice": 1e-9}
 
 
 def pair(answered: Dialogue, rejected: str) -> Dialogue:
@@ -30,36 +24,23 @@ def pair(answered: Dialogue, rejected: str) -> Dialogue:
     return dataclasses.replace(answered, turns=(*answered.turns, turn))
 
 
-def study_in(root: pathlib.Path) -> pathlib.Path | None:
-    """Returns the database of the study that a source names, if it names one."""
-    file = root if root.name == STUDY else root / STUDY
-    return file if file.is_file() else None
-
-
 def read_study(file: pathlib.Path, *, pairs: bool) -> Iterator[Dialogue]:
     """Yields each two replies whose approved ratings differ or, without `pairs`, the best reply."""
-    try:
-        address = f"{file.absolute().as_uri()}?mode=ro"
-        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
-            database.row_factory = sqlite3.Row
-            contexts = {r["dialogue"]: dict(r) for r in database.execute("SELECT * FROM dialogues")}
-            cards = database.execute(_MEAN_GRADES).fetchall()
-    except sqlite3.DatabaseError as error:
-        raise errors.UserError(f"{file} is damaged, or is not a study: {error}.") from None
-    for number, group in itertools.groupby(cards, lambda card: card["dialogue"]):
-        ranked = [card for card in group if card["text"].strip()]
+    for _, ratings in itertools.groupby(studies.ratings(file), lambda one: one.reply.id):
+        scores = collections.defaultdict(list)
+        for _, reply, systems, question, score in ratings:
+            if question not in _LEAST_GAPS:
+                raise errors.UserError(
+                    f"{file} asks a rubric's questions, whose answers do not say which reply is "
+                    "better. Train on a study that was created with --ask=grade or --ask=choice."
+                )
+            # A choice's attention check is against an unrelated reply, and would teach nothing.
+            if reply.turns[-1].text.strip() and (systems or question == "grade"):
+                scores[reply].append(score)
+        means = {reply: statistics.fmean(own) for reply, own in scores.items()}
+        ranked = sorted(means, key=means.__getitem__, reverse=True)
         if not pairs:
-            yield from (_answered(contexts[number], best["text"]) for best in ranked[:1])
+            yield from ranked[:1]
         for better, worse in itertools.combinations(ranked if pairs else (), 2):
-            if better["mean"] - worse["mean"] >= _LEAST_GAP:
-                yield pair(_answered(contexts[number], better["text"]), worse["text"])
-
-
-def _answered(row: dict[str, Any], reply: str) -> Dialogue:
-    """An earlier format has no roles, and its turns alternate back from the speaker's."""
-    texts = json.loads(row["context"])
-    alternating = [records.ROLES[(len(texts) - 1 - n) % 2] for n in range(len(texts))]
-    roles = [*(json.loads(row.get("roles", "[]")) or alternating), "listener"]
-    turns = [{"role": r, "text": text} for r, text in zip(roles, [*texts, reply], strict=True)]
-    record = {"red_jax_format": 2, "situation": row.get("situation"), "turns": turns}
-    return jsonl.from_json(record, row["source_id"])
+            if means[better] - means[worse] >= _LEAST_GAPS[question]:
+                yield pair(better, worse.turns[-1].text)

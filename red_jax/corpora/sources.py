@@ -20,6 +20,7 @@ from red_jax.corpora import (
     preferences,
     splits,
     starter,
+    studies,
 )
 from red_jax.corpora.origins import Origins
 from red_jax.corpora.readers import formats, source_file
@@ -109,7 +110,7 @@ def fingerprint(
         content = {file: storage.checksum(starter.path(file)) for file in starter.FILES[source]}
     else:
         root = starter.V1_FOLDER if source == starter.V1 else _existing(source, split_by)
-        if study := preferences.study_in(root):  # Its file changes whenever a rater is active.
+        if study := studies.find(root):  # Its file changes whenever a rater is active.
             rated = [
                 *preferences.read_study(study, pairs=True),
                 *preferences.read_study(study, pairs=False),
@@ -178,7 +179,7 @@ def _dialogues(
     if source == starter.V1:
         return _read_folder(starter.V1_FOLDER, sorted(starter.V1_FOLDER.glob("*.jsonl")), open_file)
     root = _existing(source, split_by)
-    if study := preferences.study_in(root):
+    if study := studies.find(root):
         return preferences.read_study(study, pairs=pairs)
     if root.is_dir() and (stored := dataset.find(root)):
         return dataset.read(stored)

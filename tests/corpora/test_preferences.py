@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from red_jax import errors
-from red_jax.corpora import preferences, sources
+from red_jax.corpora import sources, studies
 from tests import processes
 from tests.corpora.readers.test_mapping import BAD, LAYOUTS, A, B, C, D
 
@@ -60,16 +60,18 @@ def test_a_study_of_any_format_pairs_replies_by_their_approved_grades(tmp_path, 
     study = shutil.copytree(FORMATS / version / "study", tmp_path / "study")
 
     def run(*statements):
-        with contextlib.closing(sqlite3.connect(study / preferences.STUDY)) as database, database:
+        with contextlib.closing(sqlite3.connect(study / studies.FILE)) as database, database:
             return [database.execute(statement).fetchall() for statement in statements][-1]
 
     first = "SELECT min(card) FROM cards WHERE text != ''"
     ((best, dialogue),) = run(f"SELECT text, dialogue FROM cards WHERE card = ({first})")
+    grade = f"iif(card = ({first}), 'good', 'okay')"
+    rating = f"'grade', {grade}, 0" if version == "4" else grade
     others = run(
         "DELETE FROM ratings",
         "INSERT INTO assignments (assignment, rater, batch, platform_id, key_digest, code, status, "
         "started, touched) VALUES (99, 'new', 1, '', '', '', 'approved', 0, 0)",
-        f"INSERT INTO ratings SELECT 99, card, iif(card = ({first}), 'good', 'okay') FROM cards",
+        f"INSERT INTO ratings SELECT 99, card, {rating} FROM cards",
         f"SELECT text FROM cards WHERE dialogue = {dialogue}",
     )
     expected = [[best, text] for (text,) in others if text != best and text]

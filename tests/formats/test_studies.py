@@ -9,6 +9,7 @@ import shutil
 import pytest
 
 from red_jax.apps.rating import assignments, report, store
+from red_jax.corpora import studies
 
 HERE = pathlib.Path(__file__).parent
 PERSON, SUBMISSION = "5f00000000000000000000a1", "6a00000000000000000000b1"
@@ -43,13 +44,37 @@ def test_a_study_gives_the_same_ratings_raters_and_figures(copy, version):
 def test_its_raters_go_on_where_they_stopped(copy, version):
     service = assignments.AssignmentService(store.Study(copy(version)), lambda: LATER)
     key = "5" * 32
-    cards = [card for one in service.resume("ann", key)["dialogues"] for card in one["cards"]]
-    unrated = {card["card"]: "okay" for card in cards if not card["grade"]}
+    view = service.resume("ann", key)
+    cards = {card["card"] for one in view["dialogues"] for card in one["cards"]}
+    unrated = [
+        assignments.Rating(card=card, question="grade", answer="okay", given=LATER)
+        for card in cards - {one["card"] for one in view["ratings"]}
+    ]
     assert (len(cards), len(unrated)) == (5, 3)
     assert service.rate(key, unrated, finish=True)["status"] == "approved"
     assert service.another("ann", key)["batch"] == 3
     codes = service.resume(PERSON, "a new browser's key", SUBMISSION)["codes"]
     assert [one["status"] for one in codes] == ["approved", "rejected"]
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_its_approved_ratings_are_read_without_an_upgrade_and_after_one(copy, version):
+    file = studies.find(folder := copy(version))
+    before, found = file.read_bytes(), list(studies.ratings(file))
+    assert file.read_bytes() == before
+    scores = {"bad": 0, "okay": 1, "good": 2}
+    expected = [
+        (row["rater"], row["dialogue"], row["system"], "grade", scores[row["grade"]])
+        for row in read_csv(folder / "ratings.csv")
+        if row["status"] == "approved"
+    ]
+    assert expected and sorted(expected) == sorted(
+        (one.rater, one.reply.id, system, one.question, one.score)
+        for one in found
+        for system in one.systems or [""]
+    )
+    store.Study(folder)
+    assert list(studies.ratings(file)) == found
 
 
 def test_format_3_keeps_the_roles_of_turns_that_do_not_alternate(copy):

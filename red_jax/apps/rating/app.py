@@ -8,7 +8,6 @@ import pydantic
 from fastapi import concurrency
 
 from red_jax.apps.rating import assignments
-from red_jax.apps.rating.design import Grade
 from red_jax.apps.web import apps, bodies
 from red_jax.config import settings
 from red_jax.safety import helplines
@@ -38,7 +37,7 @@ class _Start(_Request):
 
 
 class _Ratings(_Request):
-    grades: dict[int, Grade]
+    ratings: list[assignments.Rating]
     finish: bool = False
     revision: _Id | None = None
 
@@ -49,8 +48,10 @@ def create(service: assignments.AssignmentService, help: helplines.Help) -> fast
 
     @app.get("/api/study")
     async def describe() -> dict[str, Any]:
-        rules = {"batch_size", "min_seconds", "abandon_minutes", "max_batches"}
-        return study.design.model_dump(include=rules) | {"consent": study.consent, "id": study.id}
+        rules = {"ask", "batch_size", "min_seconds", "abandon_minutes", "max_batches"}
+        asked = [{"name": name, **one._asdict()} for name, one in study.design.questions.items()]
+        own = {"consent": study.consent, "id": study.id, "questions": asked}
+        return study.design.model_dump(include=rules) | own
 
     def add_route(path: str, schema: type[_Request], act: Callable[..., assignments.View]) -> None:
         @app.post(path)

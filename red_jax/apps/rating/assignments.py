@@ -13,17 +13,26 @@ import random
 import secrets
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from red_jax.apps.rating import store
-from red_jax.apps.rating.design import Design, Grade
+from red_jax.apps.rating.design import Design
 from red_jax.apps.web import apps
+from red_jax.config import settings
 
 View = dict[str, Any]  # The JSON that a browser receives about its latest batch and its codes.
 
 # Without digits or vowels, a code spells no number, date or word for a spreadsheet to convert.
 _CODE_LETTERS = "BCDFGHJKLMNPQRSTVWXZ"
+_OPPOSITES = {"won": "lost", "lost": "won", "tie": "tie"}
+
+
+class Rating(settings.Settings):
+    card: int
+    question: str
+    answer: str
+    given: float  # By the server's clock. A browser sends no answer that is older than the stored.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,14 +65,14 @@ class AssignmentService:
     def rate(
         self,
         key: str,
-        grades: Mapping[int, Grade],
+        ratings: Sequence[Rating],
         *,
         finish: bool = False,
         revision: str | None = None,
         rater: str = "",
         platform_id: str = "",
     ) -> View:
-        """Stores grades, and submits the batch if `finish`. A closed batch is not changed.
+        """Stores ratings, and submits the batch if `finish`. A closed batch is not changed.
 
         Nor is one that has changed since the view with this `revision`. So a request that arrives
         late, or from a tab that is out of date, cannot undo newer work or finish the next batch.
@@ -72,7 +81,7 @@ class AssignmentService:
             session.resume_or_refuse()
             row = session.assignment
             if row["status"] == "open" and revision in (None, _revision(row)):
-                session.save(grades)
+                session.save(ratings)
                 if finish:
                     session.finish()
             return session.view()
@@ -121,7 +130,7 @@ class _Session:
         row = self.assignment
         if row["status"] == "open":
             self._set_status("open")
-        elif row["status"] == "abandoned" and not self._has_open_batch(row["rater"]):
+        elif row["status"] == "abandoned" and not self._open_batch(row["rater"]):
             (taken,) = self._fetch_one("SELECT taken FROM places WHERE batch = ?", row["batch"])
             if taken < self.design.raters:
                 self._set_status("open")
@@ -136,13 +145,12 @@ class _Session:
         query = "SELECT 1 FROM assignments WHERE platform_id = ? AND rater != ?"
         if self.platform_id and self._fetch_one(query, self.platform_id, rater):
             raise apps.Refusal(409, "This link is another rater's. Open your own from the study.")
-        if self._has_open_batch(rater):
-            raise apps.Refusal(
-                409,
-                "You have a batch open in another browser, or from another link. Go on with that "
-                f"link or its resume code, or wait {self.design.abandon_minutes:g} minutes.",
-                open_elsewhere=True,
-            )
+        if elsewhere := self._open_batch(rater):
+            has_code = not elsewhere["platform_id"]  # Otherwise the page showed no resume code.
+            way = "with its resume code" if has_code else "with the link that you first opened"
+            message = f"You have a batch open in another browser, or from another link. Go on {way}"
+            wait = f"or wait {self.design.abandon_minutes:g} minutes"
+            raise apps.Refusal(409, f"{message}, {wait}.", has_resume_code=has_code)
         if not self._may_have_more(rater):
             raise apps.Refusal(409, "You have had the most batches that one rater may. Thank you!")
         # The batch with most raters comes first, so that an unfinished study has results.
@@ -164,21 +172,29 @@ class _Session:
             (rater, free["batch"], self.platform_id, self.key_digest, code, *times),
         )
 
-    def save(self, grades: Mapping[int, Grade]) -> None:
-        if grades.keys() - {card["card"] for card in self._cards()}:
-            raise apps.Refusal(403, "A rating is for a reply that is not in your batch.")
-        assignment = self.assignment["assignment"]
-        self.database.executemany(
-            "INSERT OR REPLACE INTO ratings VALUES (?, ?, ?)",
-            [(assignment, card, grade) for card, grade in grades.items()],
-        )
+    def save(self, ratings: Sequence[Rating]) -> None:
+        dialogues = {card["card"]: card["dialogue"] for card in self._cards()}
+        assignment, questions = self.assignment["assignment"], self.design.questions
+        for one in ratings:
+            if one.card not in dialogues:
+                raise apps.Refusal(403, "A rating is for a reply that is not in your batch.")
+            if one.question not in questions or one.answer not in questions[one.question].labels:
+                raise apps.Refusal(400, "A rating has a question or an answer of another study.")
+            answers = {one.card: one.answer}
+            if self.design.ask == "choice":  # It rates the other reply too.
+                pair = [card for card in dialogues if dialogues[card] == dialogues[one.card]]
+                answers = dict.fromkeys(pair, _OPPOSITES[one.answer]) | answers
+            self.database.executemany(
+                "INSERT OR REPLACE INTO ratings VALUES (?, ?, ?, ?, ?)",
+                [(assignment, card, one.question, answers[card], one.given) for card in answers],
+            )
         self.database.execute(
             "UPDATE assignments SET saves = saves + 1 WHERE assignment = ?", [assignment]
         )
 
     def finish(self) -> None:
         cards = self._cards()
-        if unrated := sum(card["grade"] is None for card in cards):
+        if unrated := len(cards) * len(self.design.questions) - len(self._ratings()):
             raise apps.Refusal(400, f"Rate every reply first: {unrated} to go.")
         needed = self.design.seconds_needed(len({card["dialogue"] for card in cards}))
         elapsed = self.now - self.assignment["started"]
@@ -193,7 +209,8 @@ class _Session:
         ]
         view = {"status": row["status"], "batch": row["batch"], "codes": codes}
         if row["status"] == "open":
-            return view | {"revision": _revision(row), "dialogues": self._dialogues()}
+            work = {"dialogues": self._dialogues(), "ratings": self._ratings()}
+            return view | work | {"revision": _revision(row), "now": self.now}
         return view | {"more": self._may_have_more(row["rater"])}
 
     def _dialogues(self) -> list[dict[str, Any]]:
@@ -203,7 +220,7 @@ class _Session:
         for card in self._cards():
             empty = {field: json.loads(card[field]) for field in ("context", "roles")}
             empty["situation"] = card["situation"]
-            shown = {field: card[field] for field in ("card", "text", "grade")}
+            shown = {field: card[field] for field in ("card", "text")}
             dialogues.setdefault(card["dialogue"], empty | {"cards": []})["cards"].append(shown)
         rng = random.Random(f"{self.design.seed} {row['batch']} {row['rater']}")
         for dialogue in dialogues.values():
@@ -211,18 +228,16 @@ class _Session:
         return rng.sample(list(dialogues.values()), len(dialogues))
 
     def _cards(self) -> list[sqlite3.Row]:
-        row = self.assignment
-        return self.database.execute(
-            """SELECT dialogue, situation, context, roles, cards.card, text, grade
-            FROM dialogues JOIN cards USING (dialogue)
-            LEFT JOIN ratings ON ratings.card = cards.card AND assignment = ?
-            WHERE batch = ? ORDER BY cards.card""",
-            (row["assignment"], row["batch"]),
-        ).fetchall()
+        query = "SELECT * FROM dialogues JOIN cards USING (dialogue) WHERE batch = ? ORDER BY card"
+        return self.database.execute(query, [self.assignment["batch"]]).fetchall()
 
-    def _has_open_batch(self, rater: str) -> bool:
-        query = "SELECT 1 FROM assignments WHERE rater = ? AND status = 'open'"
-        return bool(self._fetch_one(query, rater))
+    def _ratings(self) -> list[dict[str, Any]]:
+        query = "SELECT card, question, answer, given FROM ratings WHERE assignment = ?"
+        return list(map(dict, self.database.execute(query, [self.assignment["assignment"]])))
+
+    def _open_batch(self, rater: str) -> sqlite3.Row | None:
+        query = "SELECT * FROM assignments WHERE rater = ? AND status = 'open'"
+        return self._fetch_one(query, rater)
 
     def _may_have_more(self, rater: str) -> bool:
         (had,) = self._fetch_one("SELECT count(*) FROM assignments WHERE rater = ?", rater)

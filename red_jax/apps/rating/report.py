@@ -21,6 +21,11 @@ _METHOD = (
     "of all replies. Brackets hold 95% bootstrap intervals over dialogues. Batches that were too "
     "fast or abandoned are left out."
 )
+_METHOD_OF_MEANS = (
+    "Brackets hold 95% bootstrap intervals over dialogues. Alpha is the raters' agreement "
+    "(Krippendorff's, for intervals): 1 is perfect, and 0 is chance. Attention checks, and batches "
+    "that were too fast or abandoned, are left out."
+)
 _SUBMISSION_HEADINGS = {
     "rater": "Rater",
     "platform_id": "Submission",
@@ -61,14 +66,17 @@ def write(study: store.Study, rates: payments.Rates | None = None) -> Summary:
 
 def headline(summary: Summary) -> str:
     state = "Finished" if summary["finished"] else "Unfinished"
+    kappa = f" Fleiss' kappa is {tables.show(summary['kappa'])}." if "kappa" in summary else ""
     return (
         f"{state}: {summary['full_batches']} of {summary['batches']} batches have all their "
-        f"raters, and count below. Fleiss' kappa is {tables.show(summary['kappa'])}."
+        f"raters, and count below.{kappa}"
     )
 
 
 def table(summary: Summary) -> tables.Table:
-    """Returns the paper's Table 5."""
+    """Returns the paper's Table 5, or the means of a study that does not ask for grades."""
+    if summary["design"]["ask"] != "grade":
+        return _table_of_means(summary)
 
     def cell(percent: float | None, low: float, high: float) -> str | None:
         return None if percent is None else f"{percent:.1f} ({low:.0f} to {high:.0f})"
@@ -83,21 +91,46 @@ def table(summary: Summary) -> tables.Table:
     )
 
 
-def _page(summary: Summary) -> str:
+def _table_of_means(summary: Summary) -> tables.Table:
+    scale, questions = summary["scale"], summary["questions"]
+    caption = "The first system's share of wins, with a tie as half a win"
+    if scale:
+        caption = f"The mean answer, from 1 ({scale[0]}) to {len(scale)} ({scale[-1]})"
+
+    def cell(one: Summary) -> str | None:
+        interval = "" if one["low"] is None else f" ({one['low']:.2f} to {one['high']:.2f})"
+        return None if one["mean"] is None else f"{one['mean']:.2f}{interval}"
+
+    rows = [
+        [name, " against ".join(one["systems"]), one["replies"], cell(one), question["alpha"]]
+        for name, question in questions.items()
+        for one in question["means"]
+    ]
+    header = ["Question", "System", "Dialogues", "Mean" if scale else "Wins", "Question's alpha"]
+    return tables.Table(caption + _unfinished(summary), header, rows)
+
+
+def _explanation(summary: Summary) -> list[page.Block]:
+    if summary["design"]["ask"] != "grade":
+        asked = [[name, one["text"]] for name, one in summary["questions"].items()]
+        return [_METHOD_OF_MEANS, tables.Table("", ["Question", "As asked"], asked, prose=True)]
     counts = tables.Table(
         "Every approved rating, including those of batches that still need raters",
         ["System", *map(str.capitalize, GRADES)],
         [[name, *row["ratings"].values()] for name, row in summary["systems"].items()],
     )
+    return [_METHOD.format(voters=_voters(summary)), *_chart(summary), counts]
+
+
+def _page(summary: Summary) -> str:
     settings = [
         [name, f"{value:g}" if isinstance(value, float) else str(value)]
         for name, value in (summary["design"] | summary["rates"]).items()
         if value != ""
     ]
-    method = _METHOD.format(voters=_voters(summary))
     lists = [_submissions(summary, decision) for decision in get_args(payments.Decision)]
     sections = [
-        page.Section("Results", [table(summary), method, *_chart(summary), counts]),
+        page.Section("Results", [table(summary), *_explanation(summary)]),
         page.Section("Payment", [*summary["payment_notes"], *lists]),
         page.Section("Design", [tables.Table("The settings", ["Setting", "Value"], settings)]),
     ]
@@ -126,13 +159,14 @@ def _submissions(summary: Summary, decision: payments.Decision) -> page.Folded:
 
 def _ratings(found: results.Results) -> tables.Table:
     """A rating has a row for each system that it is credited to."""
-    header = ["rater", "batch", "status", "dialogue", "system", "is_check", "reply", "grade"]
+    header = ["rater", "batch", "status", "dialogue", "system", "is_check", "reply", "question"]
+    header.append("grade" if found.design.ask == "grade" else "answer")
     rows: list[list[tables.Cell]] = []
-    for assignment, number, grade in found.ratings:
+    for assignment, number, question, answer in found.ratings:
         card = found.cards[number]
         who: list[tables.Cell] = [assignment.rater, assignment.batch, assignment.status]
         rows += [
-            [*who, card.dialogue, system, card.is_check, card.text, grade]
+            [*who, card.dialogue, system, card.is_check, card.text, question, answer]
             for system in card.systems or [""]
         ]
     return tables.Table("", header, rows)

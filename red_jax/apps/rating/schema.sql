@@ -1,7 +1,7 @@
 -- A rating study. `PRAGMA user_version` holds the version of this schema.
 
 CREATE TABLE study (
-    design TEXT NOT NULL,  -- JSON
+    design TEXT NOT NULL,  -- JSON, with what is asked and the rubric.
     consent TEXT NOT NULL,
     id TEXT NOT NULL DEFAULT ''  -- Random. It tells apart studies that are served at one address.
 );
@@ -20,7 +20,7 @@ CREATE TABLE cards (
     card INTEGER PRIMARY KEY,
     dialogue INTEGER NOT NULL REFERENCES dialogues,
     text TEXT NOT NULL,
-    systems TEXT NOT NULL,  -- A JSON list, which is empty if only a person wrote the text.
+    systems TEXT NOT NULL,  -- A JSON list, which is empty if no system wrote the text.
     is_check INTEGER NOT NULL
 );
 CREATE INDEX cards_by_dialogue ON cards (dialogue);
@@ -43,11 +43,15 @@ CREATE TABLE assignments (
 CREATE INDEX assignments_by_batch ON assignments (batch);
 CREATE INDEX assignments_by_key ON assignments (key_digest);
 
+-- The answer to 'grade' is 'good', 'okay' or 'bad'. The answer to 'choice' is 'won', 'lost' or 'tie',
+-- for each of the two cards. The answer to a rubric's question is a step, from '1'.
 CREATE TABLE ratings (
     assignment INTEGER NOT NULL REFERENCES assignments,
     card INTEGER NOT NULL REFERENCES cards,
-    grade TEXT NOT NULL CHECK (grade IN ('good', 'okay', 'bad')),
-    PRIMARY KEY (assignment, card)
+    question TEXT NOT NULL,
+    answer TEXT NOT NULL,
+    given REAL NOT NULL,  -- When the rater answered, by the server's clock. 0 before format 4.
+    PRIMARY KEY (assignment, card, question)
 );
 
 -- How many of each batch's places are finished or being worked on.

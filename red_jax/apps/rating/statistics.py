@@ -1,6 +1,7 @@
 """Majority votes and agreement: the paper's Table 5, and the kappa of its appendix B.
 
-`votes_NG` counts how many raters gave each of N replies each of the G grades.
+`votes_NG` counts how many raters gave each of N replies each of the G grades. `scores_NR` holds
+what each of R raters scored them, for a rubric's question or a choice.
 """
 
 from typing import NamedTuple
@@ -52,3 +53,19 @@ def kappa(votes_NG: np.ndarray) -> float | None:
     if np.count_nonzero(votes_NG.sum(axis=0)) < 2 or votes_NG[0].sum() < 2:
         return None
     return float(inter_rater.fleiss_kappa(votes_NG))
+
+
+def mean(scores_NR: np.ndarray, seed: int) -> dict[str, float | None]:
+    """Returns the mean score of replies to N dialogues, and from two on its 95% interval."""
+    if not len(scores_NR):
+        return {"replies": 0, "mean": None, "low": None, "high": None}
+    found = Bootstrap([str(n) for n in range(len(scores_NR))], seed=seed).mean(scores_NR.mean(1))
+    low, high = found.interval or (None, None)
+    return {"replies": found.n, "mean": found.value, "low": low, "high": high}
+
+
+def alpha(scores_NR: np.ndarray) -> float | None:
+    """Returns Krippendorff's interval alpha, which, unlike kappa, gives credit for a near miss."""
+    if scores_NR.shape[1] < 2 or len(np.unique(scores_NR)) < 2:
+        return None
+    return float(1 - scores_NR.var(axis=1, ddof=1).mean() / scores_NR.var(ddof=1))

@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 from red_jax import errors
 from red_jax.apps.rating.design import Design, Item
 from red_jax.config import settings
-from red_jax.corpora import preferences
+from red_jax.corpora import studies
 from red_jax.system import permissions, storage
 
-FORMAT = 4
-FILE = preferences.STUDY
+FILE, FORMAT = studies.FILE, studies.FORMAT
 CONSENT = pathlib.Path(__file__).with_name("consent.txt")
 _SCHEMA = pathlib.Path(__file__).with_name("schema.sql")
 _UPGRADES = {old: _SCHEMA.with_name(f"upgrade_{old}.sql") for old in range(1, FORMAT)}

@@ -25,9 +25,27 @@ class Room:
             view = self.service.another(rater, key, platform_id)
         return key, [card for dialogue in view["dialogues"] for card in dialogue["cards"]]
 
+    def rate(self, key, grades, **options):
+        ratings = [self.rating(card, "grade", grade) for card, grade in grades.items()]
+        return self.service.rate(key, ratings, **options)
+
+    def rating(self, card, question, answer):
+        return assignments.Rating(card=card, question=question, answer=answer, given=self.now)
+
     def finish(self, key, cards, grade=lambda text: "good"):
-        grades = {card["card"]: grade(card["text"]) for card in cards}
-        return self.service.rate(key, grades, finish=True)
+        return self.rate(key, {card["card"]: grade(card["text"]) for card in cards}, finish=True)
+
+    def answer(self, rater, script):
+        """Does a batch by `script(text, question)`, which passes over a card by giving `None`."""
+        key, cards = self.start(rater)
+        self.now += 120
+        ratings = [
+            self.rating(card["card"], question, answer)
+            for card in cards
+            for question in self.study.design.questions
+            if (answer := script(card["text"], question))
+        ]
+        return self.service.rate(key, ratings, finish=True)
 
     def work(self, rater, grade=lambda text: "good", seconds=120, platform_id=""):
         key, cards = self.start(rater, platform_id)

@@ -49,7 +49,7 @@ def test_an_abandoned_batch_goes_to_another_and_then_cannot_be_handed_in(room, w
     room = room(written(10), raters=1)
     key, cards = room.start("slow")
     room.now += 29 * 60
-    room.service.rate(key, {cards[0]["card"]: "bad"})
+    room.rate(key, {cards[0]["card"]: "bad"})
     room.now += 29 * 60
     with pytest.raises(apps.Refusal, match="No batch is left"):
         room.start("next")
@@ -69,7 +69,7 @@ def test_a_repeated_request_changes_nothing(room, written):
     room.now += 200
     first = room.finish(key, cards)
     assert room.finish(key, cards, lambda text: "bad") == first == room.service.start("ann", key)
-    assert room.rows("SELECT grade, count(*) FROM ratings GROUP BY grade") == [("good", 23)]
+    assert room.rows("SELECT answer, count(*) FROM ratings GROUP BY answer") == [("good", 23)]
     assert room.rows("SELECT status, code FROM assignments") == [
         ("approved", first["codes"][0]["code"])
     ]
@@ -110,12 +110,12 @@ def test_a_late_request_neither_undoes_a_newer_grade_nor_finishes_the_next_batch
     room = room(written(20))
     key, cards = room.start("ann")
     old, card = room.service.resume("ann", key)["revision"], cards[0]["card"]
-    room.service.rate(key, {card: "bad"}, revision=old)
-    room.service.rate(key, {card: "good"}, revision=old)
-    assert room.rows("SELECT grade FROM ratings") == [("bad",)]
+    room.rate(key, {card: "bad"}, revision=old)
+    room.rate(key, {card: "good"}, revision=old)
+    assert room.rows("SELECT answer FROM ratings") == [("bad",)]
     room.finish(key, cards)
     second = room.service.another("ann", key)
-    assert room.service.rate(key, {card: "okay"}, finish=True, revision=old) == second
+    assert room.rate(key, {card: "okay"}, finish=True, revision=old) == second
 
 
 def test_a_code_is_letters_that_no_spreadsheet_takes_for_a_number_or_a_date(room, written):

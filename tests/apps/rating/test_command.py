@@ -3,7 +3,7 @@ import json
 import httpx2
 import pytest
 
-from red_jax.apps.rating import report
+from red_jax.apps.rating import report, store
 from red_jax.evaluation.reports import replies
 
 KEY = "k" * 32
@@ -27,13 +27,14 @@ def test_a_study_runs_from_create_to_report_and_a_killed_server_loses_nothing(
     process, url, _ = serving("rate", "serve", study)
     sender = {"rater": "ann", "key": KEY, "platform_id": "S1"}
     view = httpx2.post(f"{url}/api/start", json=sender).json()
-    grades = {card["card"]: "okay" for one in view["dialogues"] for card in one["cards"]}
-    httpx2.post(f"{url}/api/ratings", json={"key": KEY, "grades": grades}).raise_for_status()
+    okay = {"question": "grade", "answer": "okay", "given": view["now"]}
+    ratings = [okay | {"card": card["card"]} for one in view["dialogues"] for card in one["cards"]]
+    httpx2.post(f"{url}/api/ratings", json={"key": KEY, "ratings": ratings}).raise_for_status()
     process.kill()
     process.wait()
 
     _, url, _ = serving("rate", "serve", study)
-    done = httpx2.post(f"{url}/api/ratings", json={"key": KEY, "grades": {}, "finish": True})
+    done = httpx2.post(f"{url}/api/ratings", json={"key": KEY, "ratings": [], "finish": True})
     assert done.json()["codes"] == [{"status": "approved", "code": "C0DE"}]
     reported = command("rate", "report", study, "--bonus=1.5")
     assert reported.stdout.startswith("Finished: 1 of 1 batches")
@@ -64,6 +65,7 @@ def test_create_warns_that_prolific_pays_for_one_batch(command, written, tmp_pat
         (["report", "--raters=5"], "--raters belongs to `create`"),
         (["report", "--bonus=0.125"], "--bonus cannot be '0.125'"),
         (["create", "--replies=x", "--batch_size=0"], "--batch_size cannot be '0'"),
+        (["create", "--replies=x", "--rubric=x"], "--rubric needs --ask=rubric or --ask=choice"),
     ],
 )
 def test_a_mistake_is_named(command, tmp_path, words, message):
@@ -75,3 +77,15 @@ def test_a_study_is_not_made_in_an_evaluations_folder(command, written, tmp_path
     (tmp_path / "details.json").touch()
     result = command("rate", "create", f"--study={tmp_path}", f"--replies={path}", status=1)
     assert "holds an evaluation" in result.stderr and not (tmp_path / "study.sqlite").exists()
+
+
+def test_a_study_keeps_the_rubric_that_it_was_created_with(command, written, tmp_path):
+    replies.write(path := tmp_path / "replies.jsonl", written(2, alpha=["One.\n\nTwo.", "a1"]))
+    (own := tmp_path / "own.toml").write_text('scale = ["no", "yes"]\nquestions.kind = "Kind?"')
+    study = f"--study={tmp_path / 'study'}"
+    command("rate", "create", study, f"--replies={path}", "--ask=rubric", f"--rubric={own}")
+    own.unlink()
+    printed = command("rate", "report", study).stdout
+    assert "from 1 (no) to 2 (yes) (unfinished)" in printed and "| kind " in printed
+    with store.Study(tmp_path / "study").transaction() as database:
+        assert "One.\n\nTwo." in [text for (text,) in database.execute("SELECT text FROM cards")]

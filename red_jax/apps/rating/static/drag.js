@@ -1,13 +1,18 @@
 // Dragging by pointer events, since the browser's own drag and drop is unreliable on touch screens.
 
 const SLACK = 5; // Pixels of movement that still count as a click.
+const HOLD_MILLISECONDS = 400; // A finger that moves off the grip sooner is scrolling.
 const EDGE = 48; // This near the window's top or bottom, the page scrolls.
 const SCROLL_STEP = 10;
 
 /** Lets the node be dragged, and calls `drop` with the `.zone` that it is let go over. */
 export function draggable(node, drop) {
+  const preventScrolling = (move) => node.classList.contains("dragged") && move.preventDefault();
+  node.addEventListener("touchmove", preventScrolling, { passive: false });
   node.addEventListener("pointerdown", (down) => {
     if (down.button !== 0 || !down.isPrimary || down.target.closest("button")) return;
+    const isMouse = down.pointerType === "mouse";
+    if (!isMouse && !down.target.closest(".grip")) return;
     node.setPointerCapture(down.pointerId);
     const { pageX, pageY } = down;
     const done = new AbortController();
@@ -17,7 +22,10 @@ export function draggable(node, drop) {
     function follow() {
       const { clientX, clientY } = pointer;
       const [x, y] = [clientX + scrollX - pageX, clientY + scrollY - pageY];
-      if (Math.hypot(x, y) > SLACK) node.classList.add("dragged");
+      if (Math.hypot(x, y) > SLACK) {
+        if (!isMouse && pointer.timeStamp - down.timeStamp < HOLD_MILLISECONDS) return end();
+        node.classList.add("dragged");
+      }
       if (!node.classList.contains("dragged")) return;
       node.style.translate = `${x}px ${y}px`;
       zone?.classList.remove("target");

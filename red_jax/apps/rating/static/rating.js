@@ -2,13 +2,17 @@
 
 import { Batch } from "./batch.js";
 import * as link from "./link.js";
-import { cardsOf, Session } from "./session.js";
+import { Session } from "./session.js";
 import { byId, callUntilAnswered, element, say, showHelplines } from "./shared.js";
-import { ignoreDoubleTaps } from "./taps.js";
+import { ignoreDoubleKeys, ignoreDoubleTaps } from "./taps.js";
 
 const STATES = { saving: "Saving…", saved: "Saved", offline: "Not saved yet" };
 const OFFLINE = "The server cannot be reached. Keep this page open: it will go on trying.";
 const PROLIFIC = "https://app.prolific.com/submissions/complete";
+const STUCK = link.isProlific
+  ? "If you cannot go on, return your submission on Prolific, and send the researcher a message " +
+    "there about any work that you did."
+  : "If you did work that has no completion code, tell whoever sent you the link.";
 
 let study;
 let session;
@@ -16,9 +20,10 @@ let batch;
 let shown = {}; // The view that the page was last drawn from.
 
 function complain(error) {
-  say(byId("problem"), error.message);
-  if (!error.open_elsewhere) return;
-  byId("resume").open = true;
+  const isStuck = error.status === 409 && shown.status === "new";
+  say(byId("problem"), isStuck ? `${error.message} ${STUCK}` : error.message);
+  if (!error.has_resume_code) return;
+  Object.assign(byId("resume"), { hidden: false, open: true });
   byId("resume").scrollIntoView({ block: "center" }); // The message would cover it on a phone.
 }
 
@@ -31,7 +36,7 @@ function report(state) {
 
 function show(view) {
   if (view.status === shown.status && view.batch === shown.batch) {
-    if (view.status === "open") batch.update(cardsOf(view));
+    if (view.status === "open") batch.update(view.ratings);
     return;
   }
   shown = view;
@@ -42,8 +47,7 @@ function show(view) {
   showCodes(view.codes ?? []);
   if (view.status === "open") {
     byId("resume-code").textContent = session.kept.key.toUpperCase().match(/.{1,4}/g).join("-");
-    const save = (card, grade) => session.rate(card, grade).then(show, complain);
-    batch = new Batch(structuredClone(view.dialogues), save);
+    batch = new Batch(study, view, (rating) => session.rate(rating).then(show, complain));
   } else if (view.status !== "new") {
     byId("more").hidden = !view.more;
     scrollTo(0, 0);
@@ -52,7 +56,8 @@ function show(view) {
 }
 
 function showCodes(codes) {
-  byId("earned").hidden = !codes.length;
+  byId("earned").hidden = byId("optional").hidden = !codes.length;
+  say(byId("stuck"), codes.length ? "" : STUCK);
   if (!codes.length) return;
   const { code } = codes.findLast(({ status }) => status === "approved") ?? codes.at(-1);
   byId("code").textContent = code;
@@ -72,6 +77,15 @@ async function press(button, ask) {
   const view = await ask().catch(complain);
   button.disabled = false;
   if (view) show(view);
+}
+
+/** Locks the batch while it is sent, since a change would arrive after the server closed it. */
+async function finish() {
+  byId("work").inert = true;
+  const view = await session.finish().catch(complain);
+  byId("work").inert = false;
+  if (view) show(view);
+  else byId("next").focus();
 }
 
 /** Runs `ask` when one of the two opening forms is sent, for the rater whose id it has. */
@@ -101,6 +115,7 @@ function showRules() {
   byId("too-fast").hidden = !seconds;
   byId("several").hidden = study.max_batches === 1;
   const holds = { prolific: link.isProlific, link: link.platformId, code: !link.platformId };
+  holds[study.ask] = true;
   for (const part of document.querySelectorAll("[data-if]")) part.hidden = !holds[part.dataset.if];
 }
 
@@ -117,12 +132,13 @@ onSubmit(byId("welcome"), () => session.start());
 onSubmit(byId("resume-form"), () => session.resumeWith(byId("typed-code").value));
 byId("back").addEventListener("click", () => batch.show(batch.position - 1));
 byId("next").addEventListener("click", () => {
-  if (batch.isAtEnd) press(byId("next"), () => session.finish());
+  if (batch.isAtEnd) finish();
   else batch.show(batch.position + 1);
 });
 byId("another").addEventListener("click", () => press(byId("another"), () => session.another()));
 addEventListener("focus", refresh);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 ignoreDoubleTaps();
+ignoreDoubleKeys();
 
 open().catch(complain);

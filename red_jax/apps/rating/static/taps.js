@@ -1,5 +1,5 @@
-// A pressed button moves or replaces what was under it, so the second half of a double tap would
-// land on something that the rater has not read: the next reply, dialogue or page.
+// A press moves the focus, or replaces what was under it, so the second half of a double press would
+// land on something that the rater has not read: the next reply, question, dialogue or page.
 
 const DOUBLE_MILLISECONDS = 500;
 const DOUBLE_PIXELS = 40;
@@ -23,4 +23,24 @@ export function ignoreDoubleTaps() {
 
   addEventListener("click", onClick, { capture: true });
   addEventListener("pointerdown", (down) => isNear(down) || (first = null));
+}
+
+/** Makes a key that answers or presses a button count once, if it is held or quickly repeated. */
+export function ignoreDoubleKeys() {
+  let first = null;
+
+  function onKey(press) {
+    const { key, target, repeat, timeStamp } = press;
+    const acts = /^(\d|Enter)$/.test(key) || (key === " " && target.closest("button"));
+    const isQuick = key === first?.key && timeStamp - first.timeStamp < DOUBLE_MILLISECONDS;
+    if (acts && (repeat || isQuick) && !target.closest("input")) {
+      press.preventDefault();
+      press.stopPropagation();
+    } else {
+      first = press;
+    }
+  }
+
+  addEventListener("keydown", onKey, { capture: true });
+  addEventListener("pointerdown", () => (first = null));
 }
