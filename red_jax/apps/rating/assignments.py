@@ -208,9 +208,10 @@ class _Session:
             if one["status"] in ("approved", "rejected")
         ]
         view = {"status": row["status"], "batch": row["batch"], "codes": codes}
+        view["ratings"] = self._ratings()
         if row["status"] == "open":
-            work = {"dialogues": self._dialogues(), "ratings": self._ratings()}
-            return view | work | {"revision": _revision(row), "now": self.now}
+            view["now"] = self.now
+            return view | {"revision": _revision(row), "dialogues": self._dialogues()}
         return view | {"more": self._may_have_more(row["rater"])}
 
     def _dialogues(self) -> list[dict[str, Any]]:

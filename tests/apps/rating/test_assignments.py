@@ -55,7 +55,9 @@ def test_an_abandoned_batch_goes_to_another_and_then_cannot_be_handed_in(room, w
         room.start("next")
     room.now += 2 * 60
     room.start("next")
-    assert room.finish(key, cards) == {"status": "abandoned", "batch": 1, "codes": [], "more": True}
+    view = room.finish(key, cards)
+    assert [one["answer"] for one in view.pop("ratings")] == ["bad"]
+    assert view == {"status": "abandoned", "batch": 1, "codes": [], "more": True}
 
 
 def test_a_late_rater_finishes_if_nobody_took_the_place(room, written):

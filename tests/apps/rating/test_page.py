@@ -417,6 +417,20 @@ def test_a_batch_that_is_finished_offline_is_locked_until_it_is_sent(opened, wri
     assert dict(room.rows(GRADES)) == {"a0": "good", "b0": "good"}
 
 
+def test_a_change_that_missed_a_finish_in_another_browser_is_pointed_out(opened, written, visit):
+    room, laptop = opened(written(1), "?PROLIFIC_PID=P1&SESSION_ID=S1", checks=0, min_seconds=0)
+    consent(laptop)
+    rate_one(laptop)
+    rate_one(laptop)
+    expect(laptop.locator("#saving")).to_have_text("Saved")
+    phone = visit(laptop.url, phone=True)
+    expect(phone.locator("#good .card")).to_have_count(2)
+    finish(room, laptop)
+    expect(laptop.locator("#late")).to_be_hidden()
+    press(phone.get_by_role("button", name="Bad").first)
+    expect(phone.get_by_text("without your last changes")).to_be_visible()
+
+
 def test_the_newer_grade_wins_whichever_device_gave_it_and_whatever_its_clock_says(
     opened, written, visit
 ):
@@ -454,6 +468,7 @@ def test_the_newer_grade_wins_whichever_device_gave_it_and_whatever_its_clock_sa
 def test_a_finger_that_swipes_on_a_card_scrolls_the_page(opened, written, part, hold):
     _, page = opened(written(1), "?rater=ann", phone=True, checks=0)
     consent(page)
+    expect(page.get_by_text("hold its dots")).to_be_visible()
     rate_one(page, "Bad")
     page.evaluate("scrollTo(0, document.body.scrollHeight)")
     page.locator("#bad .card").scroll_into_view_if_needed()

@@ -49,6 +49,7 @@ function show(view) {
     byId("resume-code").textContent = session.kept.key.toUpperCase().match(/.{1,4}/g).join("-");
     batch = new Batch(study, view, (rating) => session.rate(rating).then(show, complain));
   } else if (view.status !== "new") {
+    byId("late").hidden = view.status !== "approved" || !session.hasLateChanges;
     byId("more").hidden = !view.more;
     scrollTo(0, 0);
     byId("thanks").focus();

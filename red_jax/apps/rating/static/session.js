@@ -39,6 +39,14 @@ export class Session {
     return recall(this.name);
   }
 
+  /** Whether this browser holds a newer answer than the batch was finished with. */
+  get hasLateChanges() {
+    return this.kept.pending.some((one) => {
+      const saved = find(this.#view.ratings, one);
+      return saved && one.given > saved.given && one.answer !== saved.answer;
+    });
+  }
+
   resume() {
     return this.#act("api/resume");
   }
@@ -67,7 +75,7 @@ export class Session {
   /** Takes a card, a question and an answer. */
   rate(rating) {
     const { key, pending } = this.kept;
-    const replaced = [find(pending, rating), find(this.#view.ratings ?? [], rating)];
+    const replaced = [find(pending, rating), find(this.#view.ratings, rating)];
     // The clock is known only roughly, and a correction must come after what it corrects.
     const after = replaced.map((one) => (one?.given ?? 0) + 0.001);
     const given = Math.max(Date.now() / 1000 - this.#clockError, ...after);
