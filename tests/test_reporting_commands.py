@@ -217,7 +217,7 @@ def test_groups_and_own_intents_are_analysed(command, tmp_path):
         "work",
     ]
     assert found["groups"]["pets"]["empathy"]["communication"] == [0, 0, 1, 0, 1, 0, 0]
-    assert "question (100%)" in (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert "By topic" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
 def test_a_least_level_adds_rationales_and_changes_none_that_were_found(workdir):

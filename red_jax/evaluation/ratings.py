@@ -10,7 +10,7 @@ from typing import Any
 
 from red_jax import errors
 from red_jax.corpora import headings, studies
-from red_jax.corpora.readers import rows, source_file, values
+from red_jax.corpora.readers import flat_files, source_file, values
 from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports.replies import Replies
 
@@ -112,7 +112,7 @@ def _rows(path: pathlib.Path) -> Iterator[tuple[str, str, str, dict[str, float]]
     """Yields each row's id, system, rater and scores. A column that is mostly text is no score."""
     for heading in _IDS:
         file = source_file.SourceFile(path, {"text": heading}, collections.Counter())
-        table = [(row.place, _named(row)) for row in rows.read(file)]
+        table = [(row.place, _named(row)) for row in flat_files.read(file)]
         if table and (key := headings.plain(heading)) in map(headings.plain, table[0][1]):
             break
     else:
@@ -135,7 +135,7 @@ def _rows(path: pathlib.Path) -> Iterator[tuple[str, str, str, dict[str, float]]
         yield plain[key], plain.get("system", ""), rater, scores
 
 
-def _named(row: rows.Row) -> dict[str, str]:
+def _named(row: flat_files.Row) -> dict[str, str]:
     """Leaves out a data frame's index, and makes its words for an empty cell empty."""
     names = [name.strip().lower() for name in row.names]
     return {

@@ -14,7 +14,7 @@ from red_jax import errors
 from red_jax.config import settings
 from red_jax.corpora import studies
 from red_jax.evaluation import rubric as rubrics
-from red_jax.evaluation.prompts import Prompt
+from red_jax.evaluation.prompts import Prompt, lacking_references
 from red_jax.evaluation.reports import replies
 from red_jax.system import streams
 
@@ -101,6 +101,8 @@ def batches(written: replies.Replies, design: Design) -> list[list[Item]]:
     """Draws the dialogues and the checks. The order of a file's lines makes no difference."""
     if design.ask == "rubric" and design.rubric.questions.keys() & studies.QUESTIONS:
         raise errors.UserError("A rubric's question cannot be named grade or choice. Rename it.")
+    if design.checks and design.ask != "rubric" and (why := lacking_references(written.prompts)):
+        raise errors.UserError(f"{why.reason} Attention checks show it. Add it, or --checks=0.")
     by_id = sorted(enumerate(written.prompts), key=lambda numbered: numbered[1].id)
     items = [Item(prompt, []) for _, prompt in by_id]
     for item, (index, _) in zip(items, by_id, strict=True):

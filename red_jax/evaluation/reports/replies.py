@@ -9,8 +9,7 @@ from typing import Any
 
 from red_jax import errors
 from red_jax.corpora import headings, jsonl, turns
-from red_jax.corpora.readers import rows as rows_lib
-from red_jax.corpora.readers import source_file, values
+from red_jax.corpora.readers import flat_files, source_file, values
 from red_jax.evaluation.prompts import Prompt, normalise, with_dialogue_ids
 from red_jax.system import storage, table_files
 
@@ -195,7 +194,7 @@ def _read_file(path: pathlib.Path, layout: _Layout) -> dict[str, list[tuple[Prom
     }
     file = source_file.SourceFile(path, texts, collections.Counter())
     answers: dict[str, list[tuple[Prompt, str]]] = collections.defaultdict(list)
-    for place, header_place, names, cells in rows_lib.read(file):
+    for place, header_place, names, cells in flat_files.read(file):
         with file.at(header_place):
             fields = layout.fields(names, cells)
         with file.at(place):

@@ -1,4 +1,8 @@
+import pytest
+
+from red_jax import errors
 from red_jax.apps.rating import design
+from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
 
 
@@ -32,4 +36,13 @@ def test_replies_that_look_the_same_are_one_card_credited_to_each(written):
     assert item.cards == [
         design.Card("Caf\u00e9 soon?", ["alpha", "beta"]),
         design.Card("real0", ["gamma"], is_check=True),
+    ]
+
+
+def test_attention_checks_need_references():
+    written = replies.Replies([Prompt.of("a", ["Rain."], "")], {"ours": ["Oh."]})
+    with pytest.raises(errors.UserError, match="--checks=0"):
+        design.batches(written, design.Design())
+    assert [item.cards[0].text for (item,) in design.batches(written, design.Design(checks=0))] == [
+        "Oh."
     ]
