@@ -39,7 +39,7 @@ def search(
             logits_VN, live, time, rules, 2 * beams
         )
         grown_BCT = _pick(live.tokens_BKT, parents_BC).at[:, :, time].set(tokens_BC)
-        ends_BC = (tokens_BC == rules.end) | (time + 1 == rules.max_length)
+        ends_BC = (tokens_BC == rules.end) | (time + 1 == rules.limit)
 
         sums_BK, kept_BK = kernels.top_k(jnp.where(ends_BC, -jnp.inf, sums_BC), beams)
         # As in Transformers, a response may finish only from a place within the beam.
@@ -49,7 +49,7 @@ def search(
         finished = _merge(state.finished, newly)
 
         # A log-probability only falls, so at best an unfinished beam keeps it to the limit.
-        horizon = rules.max_length if decoding.stop == "certain" else time + 1
+        horizon = rules.limit if decoding.stop == "certain" else time + 1
         best_possible_B = sums_BK[:, 0] / horizon**decoding.length_penalty
         return _State(
             time + 1,

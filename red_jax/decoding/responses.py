@@ -20,6 +20,8 @@ class Request(NamedTuple):
     level_B: Array
     seed_B: Array  # For sampling.
     cache: Any = None  # From `Decoder.read_prompts`, if a decoder has read the contexts already.
+    # A temperature, a top-p and a length limit in place of the compiled ones, the same in each row.
+    settings_B3: Array | None = None
 
 
 def write(
@@ -34,6 +36,10 @@ def write(
     def call(method: str, *arguments: Any) -> Any:
         return generator.apply({"params": params}, *arguments, method=method)
 
+    if request.settings_B3 is not None:
+        temperature, top_p, limit = jnp.asarray(request.settings_B3)[0]
+        decoding = decoding.replace(temperature=temperature, top_p=top_p)
+        rules = rules._replace(shorter=limit.astype(jnp.int32))
     asked = request.context, request.intent_B, request.level_B, decoding.width, rules.max_length
     prompt, cache = call("prefill", *asked, *[request.cache] * (request.cache is not None))
     logits = weights.output_layer(generator, params)

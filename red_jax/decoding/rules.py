@@ -20,6 +20,11 @@ class Rules(NamedTuple):
     min_length: int = 0  # In tokens, before the end token.
     no_repeat_ngram: int = 0
     never: tuple[int, ...] = ()
+    shorter: jax.Array | None = None  # A lower limit, which can change without compiling again.
+
+    @property
+    def limit(self) -> jax.Array | int:
+        return self.max_length if self.shorter is None else self.shorter
 
 
 class Hypotheses(NamedTuple):

@@ -63,7 +63,7 @@ def sample(
             state.tokens_NT.at[:, state.time].set(token_N),
             state.sum_N + jnp.where(state.writing_N, log_p_N, 0),
             state.length_N + state.writing_N,
-            (token_N != rules.end) & (state.time + 1 < rules.max_length),
+            (token_N != rules.end) & (state.time + 1 < rules.limit),
         )
 
     empty_NT, zeros_N = jnp.full((rows, rules.max_length), rules.end), jnp.zeros(rows)

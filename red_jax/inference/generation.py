@@ -22,6 +22,10 @@ from red_jax.models.decoder import Decoder
 from red_jax.models.inputs import Params, Tokens
 from red_jax.runtime.sharding import FSDP, ROWS
 
+_NOT_COMPILED = settings.Decoding().model_dump(
+    include={"seed", "temperature", "top_p", "max_length", "rerank", "relevance", "encoder"}
+)
+
 
 class Candidate(NamedTuple):
     text: str
@@ -41,6 +45,7 @@ class TextGenerator:
     def __init__(self, network: Network) -> None:
         self.network = network
         self._program = functools.cache(self._compile)
+        self._room: dict[tuple[settings.Decoding, int], int] = {}  # The longest that is compiled.
 
     def generate(
         self,
@@ -54,13 +59,16 @@ class TextGenerator:
         They stop at the token `end`, if it is given, in place of the usual one.
         """
         hardware, limits = self.network.hardware, self.network.part.spec.features
-        how = decoding.replace(seed=0, rerank=False, relevance=0, encoder="")
-        program = self._program(how, self.network.part.tokenizer.end if end is None else end)
+        longest = self._longest(decoding, is_reply=end is None)
+        end = self.network.part.tokenizer.end if end is None else end
+        how = decoding.replace(**_NOT_COMPILED)
+        room = self._room[how, end] = max(longest, self._room.get((how, end), 0))
+        program = self._program(how.replace(max_length=room), end)
         # A decoder's last token is read by the first step of decoding.
         lead = int(self.network.part.is_decoder)
         length = packing.round_up(limits.context_length, hardware.align)
         length += lead * hardware.align * any(len(p.context) > length for p in prompts)
-        most = self.largest_batch(decoding)
+        most = self.largest_batch(decoding.replace(max_length=room))
         candidates: list[list[Candidate]] = []
         while waiting := len(prompts) - len(candidates):
             # A few fixed shapes: the largest that would be more than half full.
@@ -74,15 +82,14 @@ class TextGenerator:
                 np.array([prompt.communication for prompt in batch], np.int32),
                 # A sample follows from the seed and its own context, whatever else is in the batch.
                 np.array([_seed(p.context[: -lead or None], decoding) for p in batch], np.uint32),
+                settings_B3=np.float32([[decoding.temperature, decoding.top_p, longest]] * size),
             )
             if lead:
                 request = request._replace(
                     cache=self._read(request.context, cache or PromptCache())
                 )
-            found = jax.device_get(program(self._params, request))
-            candidates += [self._detokenise(*beams) for beams in zip(*found, strict=True)][
-                : len(real)
-            ]
+            tokens_BKT, scores_BK = jax.device_get(program(self._params, request))
+            candidates += map(self._detokenise, tokens_BKT[: len(real), :, :longest], scores_BK)
         return candidates
 
     @property
@@ -99,6 +106,16 @@ class TextGenerator:
         cached = limits.context_length + decoding.width * written
         room = memory.prompts_at_once(network.module, network.params, network.hardware, cached)
         return min(max(1, rows // decoding.width), rows // 32, room)
+
+    def _longest(self, decoding: settings.Decoding, *, is_reply: bool) -> int:
+        trained = self.network.part.spec.features.response_length
+        longest = decoding.max_length or trained
+        if is_reply and not decoding.min_length <= longest <= trained:
+            raise errors.UserError(
+                f"min_length ({decoding.min_length}) must not exceed max_length ({longest}), nor "
+                f"that the {trained} tokens that this model was trained on."
+            )
+        return longest
 
     def _read(self, context: Tokens, cache: PromptCache) -> Any:
         """Brings the cache up to these prompts, and returns its keys and values."""
@@ -147,20 +164,10 @@ class TextGenerator:
     def _compile(
         self, decoding: settings.Decoding, end: int
     ) -> Callable[[Params, responses.Request], Hypotheses]:
-        tokenizer, spec = self.network.part.tokenizer, self.network.part.spec
-        longest = decoding.max_length or spec.features.response_length
-        if (
-            end == tokenizer.end
-            and not decoding.min_length <= longest <= spec.features.response_length
-        ):
-            raise errors.UserError(
-                f"min_length ({decoding.min_length}) must not exceed max_length ({longest}), nor "
-                f"that the {spec.features.response_length} tokens that this model was trained on."
-            )
         rules = Rules(
-            tokenizer.start,
+            self.network.part.tokenizer.start,
             end,
-            longest,
+            self._longest(decoding, is_reply=False),
             decoding.min_length,
             decoding.no_repeat_ngram,
             suppressed_tokens(self.network.part),

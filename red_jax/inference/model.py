@@ -281,6 +281,12 @@ class Model:
         """Whether a turn that is too long keeps its start as well as its end. It is not public."""
         return self.network("generator").part.spec.features.keep_both_ends
 
+    @property
+    def reply_lengths(self) -> tuple[int, int]:
+        """The least and the most that `max_length` can be in a server. It is not public."""
+        how, part = self._decoding({}), self.network("generator").part
+        return how.min_length, how.max_length or part.spec.features.response_length
+
     def warm_up(self, **decoding: Any) -> int:
         """Compiles all that a server needs, and returns its largest batch. It is not public."""
         machine = self.network("generator").hardware
@@ -292,8 +298,11 @@ class Model:
             self._responder.encoder(how).warm_up()
         most = machine.search_rows // 32
         # Generation uses the largest batch shape that is over half full, so halving hits each.
-        for halvings in range(most.bit_length()):
-            self.replies(["Hello."] * (most >> halvings) * machine.devices, **decoding)
+        for halvings, own in itertools.product(
+            range(most.bit_length()), ({}, {"method": "sample"})
+        ):
+            self.replies(["Hello."] * (most >> halvings) * machine.devices, **decoding | own)
+        self.replies(["Hello."], **decoding | {"candidates": _SECOND_TRY})
         return most * machine.devices
 
     def network(self, kind: str) -> Network:

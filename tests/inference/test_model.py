@@ -133,3 +133,13 @@ def test_loading_is_strict(workdir, tmp_path, damage, message):
     damage(folder := shutil.copytree(workdir / "model", tmp_path / "model"))
     with pytest.raises(red_jax.UserError, match=message):
         red_jax.load(folder)
+
+
+@pytest.mark.parametrize("how", [{"beam_size": 2}, {"temperature": 0.7, "top_p": 0.8}])
+def test_other_sampling_and_a_shorter_limit_reuse_the_program(workdir, how):
+    used, fresh = (red_jax.load(workdir / "model", learned_screen=False) for _ in range(2))
+    first = {name: 2 if name == "beam_size" else 1.0 for name in how}
+    used.reply(PROMPT, raw=True, **first)
+    found, wanted = (one.reply(PROMPT, raw=True, max_length=3, **how) for one in (used, fresh))
+    assert found.cut_off and (found.text, found.score) == (wanted.text, pytest.approx(wanted.score))
+    assert used._responder._decoder._program.cache_info().currsize == 1

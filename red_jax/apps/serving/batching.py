@@ -31,6 +31,7 @@ class Batcher:
         """Returns a future of `work([item], **options)[0]`, or raises `queue.Full`."""
         job = _Job(work, options, item, concurrent.futures.Future())
         with self._lock:
+            self._waiting = [one for one in self._waiting if not one.result.cancelled()]
             if len(self._waiting) >= self._max_waiting:
                 raise queue.Full
             self._waiting.append(job)

@@ -1,4 +1,4 @@
-"""The request schemas and their size limits. Other fields, such as `temperature`, are ignored."""
+"""The request schemas and their size limits. Other fields, such as `stop`, are ignored."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
@@ -15,6 +15,7 @@ MAX_BODY_BYTES = 1 << 20
 MAX_CHARACTERS = records.MAX_TURN_CHARACTERS  # In all of a dialogue's messages.
 MAX_MESSAGES = 200
 MAX_DRAFTS = 8
+_ALMOST_ZERO = 1e-4
 _ONLY_TEXT = 'Only parts such as {"type": "text", "text": "Hello."} can be read'
 
 
@@ -113,9 +114,22 @@ class Chat(Request):
     n: Literal[1] | None = None
     intent: str | None = None
     empathy_level: _Level | None = None
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    seed: int | None = None
 
     def spoken(self) -> list[Message]:
         return self.messages
+
+    def decoding(self, shortest: int, longest: int) -> dict[str, Any]:
+        """Returns a reply's keywords. A temperature or a top-p of 0 takes the likeliest tokens."""
+        sampling = self.model_dump(include={"temperature", "top_p"}, exclude_none=True)
+        found = {name: max(value, _ALMOST_ZERO) for name, value in sampling.items()}
+        if limit := self.max_completion_tokens or self.max_tokens:
+            found["max_length"] = min(max(limit, shortest), longest)
+        return found | ({} if self.seed is None else {"seed": self.seed % 2**31})
 
 
 class Post(Request):

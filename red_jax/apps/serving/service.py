@@ -23,7 +23,7 @@ _Future = concurrent.futures.Future[Any]
 
 @dataclasses.dataclass(frozen=True)
 class Service:
-    """Only the operator chooses `decoding`, since each choice is another program to compile."""
+    """`decoding` is the operator's. A client can set only what needs no compiling."""
 
     model: Model
     batcher: batching.Batcher
@@ -39,6 +39,7 @@ class Service:
                 with errors.located("intent"):
                     intent = (own or labels.LABELS)[labels.intent_index(intent, own)]
             controls = {"intent": intent, "empathy_level": args.empathy_level}
+            controls |= args.decoding(*self.model.reply_lengths)
             return self.batcher.submit(self._replies, args.conversation(), **controls)
 
         if_full = None if self.raw else lambda found: [crisis_reply(found)]
@@ -115,7 +116,9 @@ class Service:
         body = await bodies.read(request, requests.MAX_BODY_BYTES)
         try:
             args = body.parse(schema)
-            return args, await asyncio.wrap_future(submit(args))
+            return args, await _unless_hung_up(request, submit(args))
+        except ConnectionAbortedError:
+            raise apps.Refusal(408, "The client hung up.") from None
         except queue.Full:
             status, cause = 429, "The server's queue is full. Try again in a moment."
         except errors.UserError as error:
@@ -127,6 +130,19 @@ class Service:
         if status == 429 and if_full:
             return args, if_full(found)
         raise apps.Refusal(status, f"{found.text}\n\n({cause})", **_safety(found))
+
+
+async def _unless_hung_up(request: fastapi.Request, job: _Future) -> Any:
+    """Once the body has been read, the next message can only be that the client has gone."""
+    result, gone = asyncio.wrap_future(job), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([result, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not result.done():
+            raise ConnectionAbortedError
+        return result.result()
+    finally:
+        result.cancel()
+        gone.cancel()
 
 
 def _safety(found: Reply | Screened) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def _flow(axes: Any, statistics: Mapping[str, Any]) -> None:
     for (turn, label), size in (leaving | arriving).most_common():
         tops[turn, label] = top = filled[turn]
         filled[turn] += size + gap
-        axes.bar(turn, size, _NODE_WIDTH, top, color=_colour(label))
+        axes.bar(turn, size, _NODE_WIDTH, top, color=_colour(label), zorder=2)
         axes.text(turn + _NODE_WIDTH, top + size / 2, label, va="center", fontsize=8)
     along_X, sent, received = np.linspace(0, 1, 20), dict(tops), dict(tops)
     for start, end in sorted(links, key=lambda link: (tops[link[0]], tops[link[1]])):

@@ -19,6 +19,7 @@ class Echo:
         self.help = helplines.load("US")
         self.keeps_both_ends = True
         self.own_intents = ()
+        self.reply_lengths = 1, 40
         self.labeller_notice = None
         self.calls = []
         self.entered, self.may_answer = threading.Event(), threading.Event()

@@ -1,4 +1,5 @@
 import concurrent.futures
+import contextlib
 import json
 import pathlib
 
@@ -143,10 +144,38 @@ def test_a_full_queue_still_warns_of_a_crisis_in_a_post(served, http):
     assert http.post(url, json={"post": CALM}).status_code == 429
 
 
-def test_a_client_can_neither_choose_the_decoding_nor_skip_the_screens(served, echo, http):
-    options = {"temperature": 0.3, "max_tokens": 5, "beam_size": 3, "raw": True}
-    http.post(f"{served()}/v1/chat/completions", json={"messages": [user("Hi.")], **options})
-    assert echo.calls[0][1] == {"raw": False, "intent": None, "empathy_level": None}
+@pytest.mark.parametrize(
+    ("sent", "decoding"),
+    [
+        ({"beam_size": 3, "raw": True}, {}),
+        ({"temperature": 0.3, "max_tokens": 5}, {"temperature": 0.3, "max_length": 5}),
+        ({"top_p": 0, "seed": -1}, {"top_p": 1e-4, "seed": 2**31 - 1}),
+        ({"max_completion_tokens": 4096, "temperature": None}, {"max_length": 40}),
+    ],
+)
+def test_a_client_chooses_the_sampling_but_not_the_beam_or_the_screens(
+    served, echo, http, sent, decoding
+):
+    http.post(f"{served()}/v1/chat/completions", json={"messages": [user("Hi.")], **sent})
+    assert echo.calls[0][1] == {"raw": False, "intent": None, "empathy_level": None} | decoding
+
+
+def test_a_request_whose_client_hung_up_gives_up_its_place(served, echo, http):
+    url = f"{served(max_waiting=1)}/v1/chat/completions"
+    echo.may_answer.clear()
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        running = pool.submit(http.post, url, json={"messages": [user("First.")]})
+        echo.entered.wait(60)
+
+        def waits():
+            with contextlib.suppress(httpx2.ReadTimeout):
+                return not http.post(url, json={"messages": [user("Gone.")]}, timeout=0.3)
+            return True
+
+        # The second may be refused until the server has seen the first one's connection close.
+        assert waits() and any(waits() for _ in range(1000))
+        echo.may_answer.set()
+    assert running.result().is_success
 
 
 def test_drafts_and_empathy_come_with_intents_rationales_and_what_is_lacking(served, http):
