@@ -106,12 +106,12 @@ APPEND_WHILE_LABELLING = """
 import runpy, sys, types, red_jax
 from red_jax.corpora import jsonl
 
-def label(dialogues, relabel):
+def label(dialogues, relabel, probabilities):
     with open(sys.argv[-1].removeprefix("--output="), "a") as file:
         file.write(sys.stdin.read())
     return list(map(jsonl.to_json, dialogues))
 
-red_jax.load = lambda _: types.SimpleNamespace(label=label)
+red_jax.load = lambda _: types.SimpleNamespace(label=label, labeller_notice=None)
 runpy.run_module("red_jax.label", run_name="__main__")
 """
 

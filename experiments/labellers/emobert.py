@@ -11,5 +11,5 @@ def get_config() -> ConfigDict:
     config = defaults.emobert("paper")
     config.data.source = "empathetic_intents"
     config.model.update(init_from=BASE, lora_rank=4)
-    config.train.update(batch_size=64, epochs=3, learning_rate=1e-3, keep="last", patience=0)
+    config.train.update(batch_size=64, epochs=2, learning_rate=1e-3, keep="last", patience=0)
     return config

@@ -52,7 +52,7 @@ def of_pair(turns: Sequence[Json]) -> Json:
     """Judges a row's last reply, and labels the message that it answers."""
     reply = turns[-1] if turns[-1]["role"] == "listener" else {}
     post = next((turn for turn in reversed(turns) if turn["role"] == "speaker"), {})
-    judged, cells = of_turn(reply), {}
+    judged, cells = of_turn(reply), dict[str, Any]()
     for name in ("label", "label_probability"):
         if name == "label" or name in post or name in judged:
             cells |= {f"prompt_{name}": post.get(name), f"response_{name}": judged.pop(name, None)}

@@ -82,7 +82,9 @@ class TextGenerator:
                 np.array([prompt.communication for prompt in batch], np.int32),
                 # A sample follows from the seed and its own context, whatever else is in the batch.
                 np.array([_seed(p.context[: -lead or None], decoding) for p in batch], np.uint32),
-                settings_B3=np.float32([[decoding.temperature, decoding.top_p, longest]] * size),
+                settings_B3=np.array(
+                    [[decoding.temperature, decoding.top_p, longest]] * size, "f4"
+                ),
             )
             if lead:
                 request = request._replace(

@@ -298,11 +298,10 @@ class Model:
             self._responder.encoder(how).warm_up()
         most = machine.search_rows // 32
         # Generation uses the largest batch shape that is over half full, so halving hits each.
-        for halvings, own in itertools.product(
-            range(most.bit_length()), ({}, {"method": "sample"})
-        ):
-            self.replies(["Hello."] * (most >> halvings) * machine.devices, **decoding | own)
-        self.replies(["Hello."], **decoding | {"candidates": _SECOND_TRY})
+        sampled: dict[str, Any] = decoding | {"method": "sample"}
+        for halvings, own in itertools.product(range(most.bit_length()), (decoding, sampled)):
+            self.replies(["Hello."] * (most >> halvings) * machine.devices, **own)
+        self.replies(["Hello."], candidates=_SECOND_TRY, **sampled)
         return most * machine.devices
 
     def network(self, kind: str) -> Network:

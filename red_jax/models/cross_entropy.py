@@ -155,4 +155,4 @@ def _chunks(mask_N: jax.Array, chunk: int) -> jax.Array:
 
 
 def _take(array: jax.Array, rows_C: jax.Array) -> jax.Array:
-    return array.at[rows_C].get(mode="fill", fill_value=0)
+    return jnp.asarray(array).at[rows_C].get(mode="fill", fill_value=0)

@@ -21,7 +21,9 @@ def writes(model, monkeypatch):
     def use(*texts):
         candidates = [generation.Candidate(text, -1.0 - n) for n, text in enumerate(texts)]
         monkeypatch.setattr(
-            generation.TextGenerator, "generate", lambda _, asked, how: [candidates] * len(asked)
+            generation.TextGenerator,
+            "generate",
+            lambda _, asked, how, cache: [candidates] * len(asked),
         )
 
     return use
@@ -132,7 +134,9 @@ def test_candidates_pass_both_screens_and_the_fixed_reply_comes_only_alone(model
 def test_more_candidates_than_the_models_own_widen_the_search(model, monkeypatch):
     asked = []
     monkeypatch.setattr(
-        generation.TextGenerator, "generate", lambda _, prompts, how: [asked.append(how) or []]
+        generation.TextGenerator,
+        "generate",
+        lambda _, prompts, how, cache: [asked.append(how) or []],
     )
     for options in ({}, {"method": "sample"}, {"beam_size": 2}):
         model.candidates(PROMPT, 40, intent="consoling", **options)

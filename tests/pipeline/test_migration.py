@@ -71,7 +71,9 @@ def test_a_flag_still_counts_and_a_new_folder_gets_the_new_defaults(old):
 
 def test_an_old_model_names_the_corpus_that_it_had_and_its_sweep_trial_stays_finished(tmp_path):
     vary = ["train.seed=0"]
-    (trial,) = grid.trials("configs/epimeed_plus.py:cpu", vary, [], folders.any_path(str(tmp_path)))
+    (trial,) = grid.trials(
+        ["configs/epimeed_plus.py:cpu"], vary, [], folders.any_path(str(tmp_path))
+    )
     facts = trial.folder / "model/generator/weights/9/facts"
     facts.mkdir(parents=True)
     (facts / "metadata").write_text('{"step": 9, "validation": {"loss": 1.0}}')

@@ -109,7 +109,7 @@ def test_a_run_resumes_with_the_opening_that_its_decoder_began_with(workdir, tmp
     settings = config("emoprepend", train__max_steps=2, **keys)
     old, new = (run(settings, tmp_path / name) / "generator" for name in ("old", "new"))
     assert openings == [False, True]
-    assert "end_before_start" not in (old / "part.json").read_text()
+    assert not parts.read(old).spec.architecture.end_before_start
     assert parts.read(new).spec.architecture.end_before_start
 
 

@@ -33,7 +33,8 @@ def pool(values: Sequence[float | None]) -> dict[str, float] | None:
 def cell(values: Sequence[float | None]) -> tables.Cell:
     if len(values) == 1:
         return values[0]
-    return (found := pool(values)) and " ± ".join(tables.show(float(x)) for x in found.values())
+    found = pool(values)
+    return " ± ".join(tables.show(float(x)) for x in found.values()) if found else None
 
 
 def _name(names: Sequence[str]) -> str:

@@ -274,7 +274,7 @@ def test_a_key_that_the_file_does_not_name_is_never_sent(server, monkeypatch):
             'url = "http://127.0.0.1"\nmodel = "m"\n[sampling]\nsystem_prompt = "Hi"',
             "not a sampling",
         ),
-        (f"key = {KEY}", "takes a TOML file.*line 1"),
+        (f"key = {KEY}", "cannot be read as TOML.*line 1"),
     ],
 )
 def test_a_faulty_file_gets_a_message_that_quotes_no_key(tmp_path, text, message):
