@@ -3,17 +3,19 @@
 import dataclasses
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
 from red_jax import defaults, errors
 from red_jax.checkpoints import parts, pretrained, saved_model
 from red_jax.config import recipes, settings, user_functions
-from red_jax.features.examples import Example, Examples
-from red_jax.inference import contexts, scoring
+from red_jax.features import packing
+from red_jax.features.examples import Examples
+from red_jax.inference import contexts
 from red_jax.inference.network import Network
 from red_jax.models.architecture import DecoderConfig
-from red_jax.models.inputs import REJECTED, Params
+from red_jax.models.inputs import Params
 from red_jax.pipeline import cache, resolved
 from red_jax.pipeline.corpus import Corpus
 from red_jax.pipeline.labelling import Dialogues
@@ -21,6 +23,8 @@ from red_jax.pipeline.plans import Plan
 from red_jax.records import Dialogue
 from red_jax.runtime.hardware import Hardware
 from red_jax.system import progress, streams
+from red_jax.tasks.preference import PreferenceTask
+from red_jax.training import validation
 
 _CHUNK = 256
 _OWN_KEYS = ("model.init_from", "model.dropout", "data.source", "data.columns.", "data.split_by")
@@ -97,25 +101,20 @@ def references(
     """Returns how much likelier the starting model finds each chosen reply than its rival."""
 
     def build(folder: pathlib.Path) -> None:
-        scorer = scoring.Scorer(Network.place(own.part, starting_params(), hardware.local()))
+        network = Network.place(own.part, starting_params(), hardware.local())
+        task = cast(PreferenceTask, own.task(here := network.hardware))
+        task = task.with_module(gaps=True) if own.part.is_decoder else task
+        gaps = here.data_parallel(task.gaps)
+        layout = validation.layout_of(task, np.concatenate([x.entries for x in splits]), here)
         with progress.meter("reference", sum(one.size for one in splits), "pairs") as shown:
             for number, examples in enumerate(splits):
-                gaps = []
-                for chunk in streams.chunks(_replies_apart(examples), _CHUNK):
-                    nll_N2 = scorer.nll(chunk).reshape(-1, 2)
-                    gaps += (nll_N2[:, 1] - nll_N2[:, 0]).tolist()
-                    shown.update(len(nll_N2))
-                np.save(folder / f"{number}.npy", gaps)
+                gap_N = np.zeros(examples.size)
+                for batch in packing.microbatches(examples, np.arange(examples.size), layout):
+                    gap_BE, filled_BE = np.asarray(gaps(network.params, batch)), batch.slots.filled
+                    gap_N[batch.slots.example[filled_BE]] = gap_BE[filled_BE]
+                    shown.update(int(filled_BE.sum()))
+                np.save(folder / f"{number}.npy", gap_N)
 
     inputs = own.inputs() | {"dialogues": dialogues.fingerprint, "dtype": str(hardware.dtype)}
     folder = cache.stage("reference", inputs, build)
     return [np.load(folder / f"{number}.npy") for number in range(len(splits))]
-
-
-def _replies_apart(examples: Examples) -> Iterator[Example]:
-    for start, context, response, *_ in examples.entries.tolist():
-        read, written = np.split(examples.tokens[start : start + context + response], [context])
-        is_rejected = written["segment"] == REJECTED
-        rejected = written[is_rejected]
-        rejected["segment"] = written["segment"][0]
-        yield from (Example(read, written[~is_rejected]), Example(read, rejected))

@@ -44,6 +44,11 @@ class PreferenceTask(generation.GeneratorTask):
         chosen_N = batch.response.branch.ravel() == 1
         return sums | {"loss": loss, "nll": nll_N.sum(where=chosen_N), "tokens": chosen_N.sum()}
 
+    def gaps(self, params: Params, batch: Batch) -> jax.Array:
+        """Returns `[B, E]`: how much likelier each chosen reply is than its rival, in nats."""
+        batch = _in_branches(batch)
+        return _gaps(self._nll(self._predictions(params, batch, None), batch), batch)
+
     def summary(self, sums: dict[str, np.ndarray], count: int) -> dict[str, float]:
         own = {name: float(sums[name] / count) for name in self.figures}
         return super().summary(sums, count) | own
@@ -56,10 +61,8 @@ class PreferenceTask(generation.GeneratorTask):
 
     def _of_nll(self, nll_N: jax.Array, batch: Batch) -> tuple[jax.Array, base.Sums]:
         response, filled_BE = batch.response, batch.slots.filled
-        signed_BT = nll_N.reshape(response.id.shape) * jnp.where(response.branch == 1, -1, 1)
-        gap_BE = jnp.sum(response.members(filled_BE.shape[1]) * signed_BT[:, None], axis=-1)
         reference_BE = jnp.asarray(self.reference_N, jnp.float32)[batch.slots.example]
-        margin_BE = self.weights.dpo_beta * (gap_BE - reference_BE)
+        margin_BE = self.weights.dpo_beta * (_gaps(nll_N, batch) - reference_BE)
         chosen = batch._replace(
             response=response._replace(slot=response.slot * (response.branch == 1))
         )
@@ -67,6 +70,12 @@ class PreferenceTask(generation.GeneratorTask):
         loss += self.weights.chosen_weight * jnp.sum(self._token_weights(chosen) * nll_N)
         ranked = jnp.sum(filled_BE & (margin_BE > 0), dtype=jnp.float32)
         return loss, {"margin": margin_BE.sum(where=filled_BE), "accuracy": ranked}
+
+
+def _gaps(nll_N: jax.Array, batch: Batch) -> jax.Array:
+    response = batch.response
+    signed_BT = nll_N.reshape(response.id.shape) * jnp.where(response.branch == 1, -1, 1)
+    return jnp.sum(response.members(batch.slots.filled.shape[1]) * signed_BT[:, None], axis=-1)
 
 
 def _in_branches(batch: Batch) -> Batch:
