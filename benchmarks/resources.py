@@ -28,7 +28,7 @@ from red_jax.training import loader, step
 
 _WORK = ["update", "growth", "startup"]
 _ONLY = flags.DEFINE_multi_enum("only", _WORK, _WORK, "What to measure.")
-_KILOBYTE = 1 if sys.platform == "darwin" else 1024  # The unit of ru_maxrss.
+KILOBYTE = 1 if sys.platform == "darwin" else 1024  # The unit of ru_maxrss.
 _ONE_STEP = [
     f"--config.{part}train.max_steps=1" for part in ("", "emobert.", "epitome.", "predictor.")
 ]
@@ -47,7 +47,7 @@ def update() -> dict[str, Any]:
     return {
         "examples_in_an_update": schedule.batch_size,
         "examples_assembled_per_second": round(200 * schedule.batch_size / seconds),
-        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _KILOBYTE / 1e9,
+        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KILOBYTE / 1e9,
     }
 
 
@@ -102,7 +102,7 @@ def _command(cache: pathlib.Path, name: str, *words: str) -> dict[str, float]:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"red_jax.{name} failed.")
-    return {"seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss * _KILOBYTE / 1e9}
+    return {"seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss * KILOBYTE / 1e9}
 
 
 def main(words: Sequence[str]) -> None:

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from absl import flags
 
-from benchmarks import decoder, labelling, pytorch, search, timing, training
+from benchmarks import decoder, labelling, llama_cpp, pytorch, search, timing, training
 from red_jax import cli, errors
 from red_jax.runtime import hardware
 from red_jax.system import storage
 
-_WORK = ["train", "beam", "label", "decoder_train", "decoder_sample"]
+_WORK = ["train", "beam", "label", "decoder_train", "decoder_sample", "reply"]
 _ONLY = flags.DEFINE_multi_enum("only", _WORK, _WORK, "The work to measure.")
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed rounds, after one to warm up.", lower_bound=1)
 _OUTPUT = flags.DEFINE_string("output", "runs/bench.json", "The file to write.")
@@ -32,6 +32,7 @@ _RATIOS = {
     "label": ("pytorch", ["label"]),
     "decoder_train": ("transformers", ["decoder_train"]),
     "decoder_sample": ("transformers", ["decoder_sample"]),
+    "reply_llama_cpp": ("llama.cpp", ["reply"]),
 }
 
 
@@ -90,6 +91,9 @@ def _benchmarks(machine: hardware.Hardware) -> Iterator[timing.Benchmark]:
         yield decoder.train(machine)
     if "decoder_sample" in _ONLY.value:
         yield decoder.sample(machine, _CTRANSLATE2.value)
+    if "reply" in _ONLY.value and not pytorch.ON_GPU:
+        with llama_cpp.benchmark() as reply:
+            yield reply
 
 
 def _describe(machine: hardware.Hardware, limits: timing.Limits) -> dict[str, Any]:

@@ -19,12 +19,15 @@ import psutil
 from absl import flags
 
 from red_jax import cli, errors
+from red_jax.apps.serving import requests
 from red_jax.corpora import sources
 
+_WORK = ["load", "conversation", "longest"]
 _MODEL = flags.DEFINE_string("model", None, "A saved model.")
 _CLIENTS = flags.DEFINE_integer("clients", 32, "Clients at once.", lower_bound=2, upper_bound=200)
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "Rounds, each with one client and then all.", 1)
-_REQUESTS_EACH = 2
+_ONLY = flags.DEFINE_multi_enum("only", _WORK, _WORK, "What to measure.")
+_REQUESTS_EACH, _TURNS = 2, 20
 
 
 class Answer(NamedTuple):
@@ -102,6 +105,35 @@ def measure(http: httpx2.Client, server: psutil.Process, clients: int) -> dict[s
     }
 
 
+def conversation(http: httpx2.Client) -> dict[str, float]:
+    """Times each turn of conversations in which the user writes about 150 characters a turn."""
+    texts = [dialogue.turns[0].text for dialogue in sources.read("starter_v1")]
+    seconds_CT = np.zeros((_ROUNDS.value, _TURNS))
+    for number, seconds_T in enumerate(seconds_CT):
+        messages = []
+        for turn in range(_TURNS):
+            text = " ".join(texts[2 * (number * _TURNS + turn) :][:2])
+            messages.append({"role": "user", "content": text})
+            started = time.perf_counter()
+            answer = http.post("/v1/chat/completions", json={"messages": messages}).json()
+            seconds_T[turn] = time.perf_counter() - started
+            assert not answer["crisis"], "A crisis is answered without the model."
+            messages.append(answer["choices"][0]["message"])
+    first, *_, last = np.median(seconds_CT, axis=0).tolist()
+    return {"first_turn": first, "last_turn": last, "ratio": last / first}
+
+
+def beside_the_longest(http: httpx2.Client) -> dict[str, float]:
+    """Times short requests while one of the greatest legal length is answered."""
+    text = " ".join(dialogue.turns[0].text for dialogue in sources.read("starter"))
+    answers = []
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        longest = pool.submit(load, http, [text[: requests.MAX_CHARACTERS]], 1)
+        while not longest.done():
+            answers += load(http, ["My cat died today."], 1).answers
+    return {"longest": round(longest.result().seconds, 2)} | _latencies(answers)
+
+
 def _latencies(answers: Sequence[Answer]) -> dict[str, float]:
     seconds = [answer.seconds for answer in answers]
     marks = {"median": 50, "p95": 95, "highest": 100} if seconds else {}
@@ -134,9 +166,15 @@ def main(words: Sequence[str]) -> None:
         httpx2.Client(base_url=url, timeout=300, limits=limits, trust_env=False) as http,
     ):
         results: dict[str, Any] = {"seconds_to_start": round(time.perf_counter() - started, 1)}
-        results |= measure(http, server, _CLIENTS.value)
+        if "load" in _ONLY.value:
+            results |= measure(http, server, _CLIENTS.value)
+        if "conversation" in _ONLY.value:
+            results["conversation"] = conversation(http)
+        if "longest" in _ONLY.value:
+            results["beside_the_longest"] = beside_the_longest(http)
+        results["last_resident_mb"] = server.memory_info().rss >> 20
     print(json.dumps(results, indent=2))
-    if any(one["wrong"] for one in results.values() if isinstance(one, dict)):
+    if any(one.get("wrong") for one in results.values() if isinstance(one, dict)):
         sys.exit("Some requests got neither their own answer nor a 429.")
 
 

@@ -21,17 +21,17 @@ PAPER_SHAPE = [
 
 
 def epimeed(size: str = "cpu", name: str = "epimeed") -> tuple[plans.Plan, Examples]:
-    return _generator(f"configs/{name}.py:{size}", PAPER_SHAPE)
+    return generator(f"configs/{name}.py:{size}", PAPER_SHAPE)
 
 
 def decoder() -> tuple[plans.Plan, Examples]:
-    return _generator("configs/epimeed_plus_smollm.py:cpu", [])
+    return generator("configs/epimeed_plus_smollm.py:cpu", [])
 
 
-def _generator(path: str, overrides: list[str]) -> tuple[plans.Plan, Examples]:
+def generator(path: str, overrides: list[str], source: str = SOURCE) -> tuple[plans.Plan, Examples]:
     """Returns a generator and its training examples. Every level is 0, which costs the same."""
     config = config_flags.load(*config_flags.locate(path), overrides)
-    prepared = corpus.prepare(defaults.source(SOURCE))
+    prepared = corpus.prepare(defaults.source(source))
     config = lengths.complete(config, prepared)
     assert isinstance(config, settings.GeneratorRun)
     plan = plans.generator(config, prepared)

@@ -23,7 +23,7 @@ _API_KEY = flags.DEFINE_string(
     "api_key", None, f"The key that clients must send. {_KEY_VARIABLE} keeps it out of `ps`."
 )
 _MAX_QUEUE = flags.DEFINE_integer(
-    "max_queue", None, "The queue length; further requests get a 429. Default: four batches.", 1
+    "max_queue", None, "The queue length; further requests get a 429. Default: 32 on a CPU.", 1
 )
 _BEAM_SIZE = flags.DEFINE_integer("beam_size", None, "The beam's width. By default, the model's.")
 _RAW = flags.DEFINE_bool("raw", False, "Skips the safety screens of chat replies, for research.")
@@ -50,7 +50,7 @@ def main(words: Sequence[str]) -> None:
     decoding = {} if _BEAM_SIZE.value is None else {"beam_size": _BEAM_SIZE.value}
     _LOG.info("Compiling. Later starts reuse the result.")
     batch_size = model.warm_up(**decoding)
-    batcher = batching.Batcher(batch_size, _MAX_QUEUE.value or 4 * batch_size)
+    batcher = batching.Batcher(batch_size, _MAX_QUEUE.value or max(4 * batch_size, 32))
     if _RAW.value:
         _LOG.warning("--raw: chat replies are not screened, and a crisis gets no helplines.")
     labeller = red_jax.load(learned_screen=False) if model.needs_included_epitome else None

@@ -137,3 +137,11 @@ def test_a_table_of_turns_reads_back_without_its_bad_reply(tmp_path, of_reply, o
     label(tmp_path / "in.jsonl", tmp_path / "out.csv")
     (dialogue,) = sources.read(str(tmp_path / "out.csv"))
     assert [turn.text for turn in dialogue.turns] == ["Hi. Why?"]
+
+
+def test_a_row_is_written_before_the_rest_is_read_even_after_a_skipped_one(tmp_path):
+    lines = ["note,prompt,reply", "skipped,,", *(f",Bad day {n}.,Why?" for n in range(3000))]
+    (source := tmp_path / "in.csv").write_text("\n".join(lines))
+    job = labelling.validate(str(source), [], str(tmp_path / "out.csv"))
+    waiting = [len(job.origins.rows) for _ in job.records(map(jsonl.to_json, job.source.read()))]
+    assert len(waiting) == 3001 and waiting[0] < 1500 and max(waiting[1500:]) == 0

@@ -80,3 +80,11 @@ def test_the_safety_example_answers_a_crisis_with_the_countrys_helplines(tmp_pat
 @pytest.mark.system
 def test_the_serving_example_starts_a_server(serving):
     serving(*opening("serving").removeprefix("python -m red_jax.").split(), *OFFLINE)
+
+
+@pytest.mark.system
+def test_the_included_example_replies_and_labels(tmp_path):
+    (tmp_path / "chats.csv").write_text("prompt,response\nMy cat died.,I'm sorry.\n")
+    generate, label = opening("included").splitlines()
+    printed = run(f"{generate} {shlex.join(OFFLINE)}\n{label} {OFFLINE[0]}", tmp_path)
+    assert '"reply"' in printed and '"reactions_probability"' in printed

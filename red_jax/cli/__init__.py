@@ -114,7 +114,7 @@ def write_records(
 ) -> None:
     """Writes a table if the name ends in .csv, .xlsx or .parquet, or else streams JSON lines."""
     if path and table_files.is_table(path):
-        table_files.write(pathlib.Path(path).expanduser(), list(records), check)
+        table_files.write(pathlib.Path(path).expanduser(), records, check)
         return
     with output(path, check) as file:
         for record in records:

@@ -1,5 +1,6 @@
 """The input and the output of `label`, which keeps the user's own fields beside ours."""
 
+import collections
 import dataclasses
 import logging
 import pathlib
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from red_jax.cli import input_source
 from red_jax.corpora import jsonl, outputs, sources
-from red_jax.corpora.origins import Origin, Origins
+from red_jax.corpora.origins import Origin, Origins, Record
 from red_jax.corpora.summary import Summary
 from red_jax.system import overwrites, table_files, text_files
 
@@ -19,12 +20,16 @@ class Labelling:
     source: input_source.ValidatedSource
     origins: Origins  # Fills as `source` is read.
     keeps_all: bool  # Whether the output is a file that holds everything that the input holds.
+    table: outputs.OwnRows | None  # If the output is a table.
 
     def records(self, labelled: Iterable[outputs.Json]) -> Iterable[outputs.Json]:
         """Returns what to write for the labelled dialogues of `source`."""
+        pairs = self._with_origins(labelled)
+        if not self.table:
+            return (outputs.with_own_fields(*pair) for pair in pairs)
         if self.origins.rows is None:
-            return (outputs.with_own_fields(*pair) for pair in self._with_origins(labelled))
-        return outputs.own_rows(self._with_origins(labelled), self.origins.rows)
+            return outputs.turn_rows(pairs)
+        return self.table.write(pairs, self.origins.rows)
 
     def _with_origins(
         self, labelled: Iterable[outputs.Json]
@@ -40,13 +45,16 @@ class Labelling:
 def validate(source: str, columns: Sequence[str], output: str | None) -> Labelling:
     """Reads the whole source first, so that a bad line fails before any work or output."""
     named = input_source.parse_columns(columns)
-    summary, origins = Summary(for_training=False), Origins()
+    rows, table = collections.deque[Record](), outputs.OwnRows()
+    summary, origins = Summary(for_training=False), Origins(rows=rows)
     lone_replies, is_ours = 0, True
     for dialogue in sources.read(source, named, summary=summary, origins=origins):
         origin = origins.take()
+        table.survey(origin, rows)
         is_ours &= origin is not None and origin.fields.get("messages") == "turns"
         if len(dialogue.turns) == 1:
             lone_replies += outputs.is_lone_reply(jsonl.to_json(dialogue), origin)
+    table.survey(None, rows)
     summary.log()
     if lone_replies:
         _LOG.warning(
@@ -59,8 +67,9 @@ def validate(source: str, columns: Sequence[str], output: str | None) -> Labelli
     is_lines = path.suffix.lower() in (".jsonl", ".ndjson") and path.is_file()
     is_file = bool(output) and overwrites.descriptor(pathlib.Path(output or "")) is None
     keeps_all = is_ours and is_lines and is_file and not (is_table or named or summary.counts)
-    origins = Origins(rows=[] if is_table else None)
+    origins = Origins(rows=rows if is_table and table.fit else None)
     checked = input_source.ValidatedSource(
         summary.sizes.total(), lambda: sources.read(source, named, origins=origins)
     )
-    return Labelling(checked, origins, keeps_all and not text_files.is_compressed(path))
+    keeps_all = keeps_all and not text_files.is_compressed(path)
+    return Labelling(checked, origins, keeps_all, table if is_table else None)

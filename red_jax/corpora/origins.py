@@ -2,7 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 
@@ -14,6 +15,8 @@ class Record:
     values: Mapping[str, Any]
     within: "Record | None" = None  # For a message, the record whose list it is in.
     repeats: "Record | None" = None  # The row of another annotator that stands for this one.
+    row: int | None = None  # Its number among all the rows of the source's tables.
+    labels: Mapping[str, Any] | None = None  # Our columns, once it has been labelled.
 
 
 class Origin(NamedTuple):
@@ -31,7 +34,8 @@ class Origins:
     """The readers add to these as they go. A stored dataset or a named corpus adds nothing."""
 
     dialogues: collections.deque[Origin] = dataclasses.field(default_factory=collections.deque)
-    rows: list[Record] | None = None  # If a list, it receives every row of a table, in order.
+    rows: collections.deque[Record] | None = None  # If given, it receives every row, in order.
+    numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
     def take(self) -> Origin | None:
         """Returns the origin of the earliest dialogue that has not had its own taken."""

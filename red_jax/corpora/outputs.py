@@ -2,9 +2,11 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
+from red_jax import errors
 from red_jax.corpora import headings, judgements
 from red_jax.corpora.origins import Origin, Record
 from red_jax.corpora.readers import mapping, tables, values
@@ -39,48 +41,68 @@ def turn_rows(labelled: Labelled) -> Iterator[Json]:
             yield row | about | {_own_heading(name): value for name, value in own.items()}
 
 
-def own_rows(labelled: Labelled, rows: list[Record]) -> list[Json]:
-    """Returns each of a table's rows, in order, with our columns after the user's.
+class OwnRows:
+    """Puts our columns after the user's, in their table's rows. It surveys the source first."""
 
-    `rows` fills as `labelled` is read. Unless all is from tables of one layout, which one header
-    can describe, there is a row for each turn instead.
-    """
-    labelled = list(labelled)
-    origins = [origin for _, origin in labelled if origin]
-    layouts = {tuple(map(one.fields.get, (*_IN_THE_TURNS, "dialogue", "turn"))) for one in origins}
-    in_table = set(rows)
-    are_rows = all(one.turns[0] and _row(one.turns[0][0]) in in_table for one in origins)
-    if len(layouts) != 1 or not are_rows:
-        return list(turn_rows(labelled))
+    def __init__(self) -> None:
+        self._layouts: set[tuple[str | None, ...]] = set()
+        self._are_rows = True
+        self._headings: Json = {}
+        self._in_a_turn = bytearray()  # For each row, whether it will be labelled.
 
-    added: dict[Record, Json] = {}
-    tables_of: dict[str, dict[int, int]] = collections.defaultdict(dict)  # Of each dialogue id.
-    for (dialogue, _), origin in zip(labelled, origins, strict=True):
-        # One table has no place for a split that a name or a nested field gave.
-        has_split = origin.has_named_split or "." in origin.fields.get("split", "")
-        about = {"split": dialogue["split"]} if has_split else {}
-        parts = tables_of[dialogue["id"]]
-        # A table's rows share one mapping, which therefore stands for it.
-        part = parts.setdefault(id(origin.fields), len(parts) + 1)
-        about |= {judgements.PART: part} if part > 1 and "dialogue" in origin.fields else {}
-        of_row = collections.defaultdict(list)
-        for turn, sources in zip(dialogue["turns"], origin.turns, strict=True):
-            for record in sources:
-                of_row[_row(record)].append(turn)
-        for record, turns in of_row.items():
-            is_turn = "text" in origin.fields
-            judged = judgements.of_turn(turns[-1]) if is_turn else judgements.of_pair(turns)
-            added[record] = judged | about
+    def survey(self, origin: Origin | None, rows: collections.deque[Record]) -> None:
+        """Notes a dialogue's origin, and takes the rows that have been read so far."""
+        if origin:
+            self._layouts.add(tuple(map(origin.fields.get, (*_IN_THE_TURNS, "dialogue", "turn"))))
+            self._are_rows &= bool(origin.turns[0]) and _row(origin.turns[0][0]).row is not None
+        while rows:
+            self._headings |= dict.fromkeys(self._cells(rows.popleft()))
+            self._in_a_turn.append(False)
+        for record in itertools.chain(*origin.turns) if origin else ():
+            if (number := _row(record).row) is not None:
+                self._in_a_turn[number] = True
 
-    inner = set(layouts.pop())
-    theirs = dict.fromkeys(name for row in rows for name in _cells(row, inner))
-    ours = dict.fromkeys(name for row in rows for name in added.get(row, ()))
-    names = {name: _free(name, theirs) for name in ours}
-    result = []
-    for row in rows:
-        found = added.get(row.repeats or row, {})
-        result.append(theirs | _cells(row, inner) | {names[name]: found.get(name) for name in ours})
-    return result
+    @property
+    def fit(self) -> bool:
+        """Whether all is from tables of one layout, which one header can describe."""
+        return len(self._layouts) == 1 and self._are_rows
+
+    def write(self, labelled: Labelled, rows: collections.deque[Record]) -> Iterator[Json]:
+        """Yields each row in order, once it has its labels. `rows` fills as `labelled` is read."""
+        heading = functools.cache(lambda name: _free(name, self._headings))
+        tables_of: dict[str, list[object]] = collections.defaultdict(list)  # Of each dialogue id.
+
+        def finished() -> Iterator[Json]:
+            while rows and (rows[0].labels is not None or not self._in_a_turn[rows[0].row or 0]):
+                row = rows.popleft()
+                ours = {heading(n): x for n, x in ((row.repeats or row).labels or {}).items()}
+                yield self._headings | self._cells(row) | ours
+
+        for dialogue, origin in labelled:
+            assert origin
+            # One table has no place for a split that a name or a nested field gave.
+            has_split = origin.has_named_split or "." in origin.fields.get("split", "")
+            about = {"split": dialogue["split"]} if has_split else {}
+            if "dialogue" in origin.fields:
+                # A table's rows share one mapping, which therefore stands for it.
+                met = tables_of[dialogue["id"]]
+                met += [] if met and met[-1] is origin.fields else [origin.fields]
+                about |= {judgements.PART: len(met)} if len(met) > 1 else {}
+            of_row = collections.defaultdict(list)
+            for turn, sources in zip(dialogue["turns"], origin.turns, strict=True):
+                for record in sources:
+                    of_row[_row(record)].append(turn)
+            for record, turns in of_row.items():
+                is_turn = "text" in origin.fields
+                judged = judgements.of_turn(turns[-1]) if is_turn else judgements.of_pair(turns)
+                record.labels = judged | about
+            yield from finished()
+        yield from finished()
+        if rows:
+            raise errors.UserError("The input changed while it was read. Run this again.")
+
+    def _cells(self, row: Record) -> Json:
+        return _cells(row, next(iter(self._layouts), ()))
 
 
 def with_own_fields(dialogue: Json, origin: Origin | None) -> Json:

@@ -1,6 +1,7 @@
 """Words and sentences, by Unicode's character properties."""
 
 import itertools
+import re
 import unicodedata
 
 import regex
@@ -13,6 +14,7 @@ _RUN = rf"{_LETTER}[{_LETTER}\p{{M}}\p{{Join_Control}}]*"
 PATTERN = rf"{_RUN}(?:['\u2019]{_RUN})*|{_UNSPACED}\p{{M}}*"  # For `regex.VERSION1`.
 
 _WORD = regex.compile(PATTERN, regex.VERSION1)
+_ASCII_WORD = re.compile(r"[a-z0-9]+(?:'[a-z0-9]+)*")  # The same, and several times as quick.
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}\u2026]+(?!\d)|\n")
 # The reply screen's head and EPITOME's calibration are fitted to this rule, so it must not change.
 _WRITTEN_END = regex.compile(r"[.!?][\"'\u201d)]?\s|\n")
@@ -20,7 +22,8 @@ _WRITTEN_END = regex.compile(r"[.!?][\"'\u201d)]?\s|\n")
 
 def split(text: str) -> list[str]:
     """Returns the words in lower case. A contraction is one word, and punctuation is dropped."""
-    return _WORD.findall(unicodedata.normalize("NFC", text.lower()).replace("\u2019", "'"))
+    plain = unicodedata.normalize("NFC", text.lower()).replace("\u2019", "'")
+    return (_ASCII_WORD if plain.isascii() else _WORD).findall(plain)
 
 
 def spans(text: str) -> list[tuple[int, int]]:

@@ -52,7 +52,7 @@ def write(
         return logits(x_BKD.reshape(-1, x_BKD.shape[-1]))
 
     def step(
-        cache: Any, last_BK: jax.Array, time: jax.Array, ancestry_BKT: jax.Array
+        cache: Any, last_BK: jax.Array, time: jax.Array, ancestry_BKT: jax.Array | None
     ) -> tuple[jax.Array, Any]:
         x_BKD, cache = call("decode_step", prompt, cache, last_BK, time, ancestry_BKT)
         return jax.lax.cond(time == 0, first_logits, later_logits, x_BKD), cache

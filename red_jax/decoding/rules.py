@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 # (cache, last_BK, time, ancestry_BKT) -> (logits_VN, cache), where N = B * K, and
-# `ancestry_BKT[b, k, t]` is the beam that held hypothesis `k` at time `t`.
-Step = Callable[[Any, jax.Array, jax.Array, jax.Array], tuple[jax.Array, Any]]
+# `ancestry_BKT[b, k, t]` is the beam that held hypothesis `k` at time `t`. It is `None` for
+# samples, each of which stays in its own beam.
+Step = Callable[[Any, jax.Array, jax.Array, jax.Array | None], tuple[jax.Array, Any]]
 
 _NO_TOKEN = jnp.iinfo(jnp.int32).max
 

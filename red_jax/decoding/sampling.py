@@ -41,7 +41,6 @@ def sample(
     """Draws `decoding.candidates` responses for each key, and scores them as beam search would."""
     shape_BK = len(keys_B), decoding.candidates
     rows = shape_BK[0] * shape_BK[1]
-    ancestry_BKT = jnp.broadcast_to(jnp.arange(shape_BK[1])[:, None], (*shape_BK, rules.max_length))
     # The first candidate has the prompt's own key, so it is the same however many are drawn.
     others_BK = jax.vmap(lambda key: jax.random.split(key, shape_BK[1]))(keys_B)
     keys_N = others_BK.at[:, 0].set(keys_B).reshape(rows)
@@ -52,7 +51,7 @@ def sample(
             return jax.random.categorical(jax.random.fold_in(key, state.time), logits_V)
 
         last_BK = rules_lib.last_tokens(state.tokens_NT, state.time, rules).reshape(shape_BK)
-        logits_VN, cache = step(state.cache, last_BK, state.time, ancestry_BKT)
+        logits_VN, cache = step(state.cache, last_BK, state.time, None)
         forbidden_NP = rules_lib.forbidden(state.tokens_NT, state.time, rules)
         allowed_VN, _ = rules_lib.forbid(logits_VN, forbidden_NP)
         token_N = jnp.where(state.writing_N, jax.vmap(draw)(keys_N, allowed_VN.T), rules.end)

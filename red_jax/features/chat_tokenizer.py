@@ -4,10 +4,11 @@ import datetime
 import json
 import pathlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import jinja2.sandbox
+import numpy as np
 
 from red_jax import errors
 from red_jax.features import tokenization
@@ -115,10 +116,9 @@ class ChatTokenizer(tokenization.PretrainedTokenizer):
     def _ends(self) -> Sequence[int]:
         return 0, 0  # Until the template is read.
 
-    def _encode(self, texts: list[str]) -> Iterable[tuple[list[int], object]]:
+    def _encode(self, texts: list[str]) -> tuple[list[list[int]], np.ndarray]:
         """A newline goes before each text, so that SentencePiece adds no space, and is dropped."""
-        found = self.backend.encode_batch(list(map(self._as_text, texts)), add_special_tokens=False)
-        return ((one.ids[self._lead_tokens :], one.offsets[self._lead_tokens :]) for one in found)
+        return super()._encode(list(map(self._as_text, texts)))
 
 
 def _compile(source: str) -> jinja2.Template:

@@ -1,7 +1,9 @@
 """Tokenised examples as two flat arrays, which training reads through a memory map."""
 
+import contextlib
+import itertools
 import pathlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,33 +53,41 @@ class Examples(NamedTuple):
 
 def stack(examples: Sequence[Example], start: int = 0) -> Examples:
     """Returns the examples as flat arrays, as if `start` tokens came before them."""
-    entries, pieces = [], [b""]
-    for context, response, label, communication, levels in examples:
-        has_rationale = response["rationale"].any(axis=0)
-        entries.append(
-            (start, len(context), len(response), label, communication, levels, has_rationale)
-        )
-        pieces += (context.tobytes(), response.tobytes())
-        start += len(context) + len(response)
-    return Examples(np.array(entries, ENTRY), np.frombuffer(b"".join(pieces), TOKEN))
+    entries = np.zeros(len(examples), ENTRY)
+    if not examples:
+        return Examples(entries, NO_TOKENS)
+    contexts, responses, *facts = zip(*examples, strict=True)
+    entries["label"], entries["communication"], entries["levels"] = facts
+    sides = list(itertools.chain.from_iterable(zip(contexts, responses, strict=True)))
+    tokens = np.frombuffer(b"".join([side.tobytes() for side in sides]), TOKEN)
+    lengths_N2 = np.array([len(side) for side in sides]).reshape(-1, 2)
+    entries["context_length"], entries["response_length"] = lengths_N2.T
+    ends_N = np.cumsum(lengths_N2.sum(axis=1))
+    entries["start"] = start + ends_N - lengths_N2.sum(axis=1)
+    for mechanism, marked_T in enumerate(tokens["rationale"].T):
+        before = np.searchsorted(np.flatnonzero(marked_T), [ends_N - lengths_N2[:, 1], ends_N])
+        entries["has_rationale"][:, mechanism] = before[1] > before[0]
+    return Examples(entries, tokens)
 
 
-def write(chunks: Iterable[Sequence[Example]], stem: pathlib.Path) -> None:
-    """Stores examples a chunk at a time, so that memory does not grow with the corpus."""
-    start = 0
+@contextlib.contextmanager
+def writer(stem: pathlib.Path) -> Iterator[Callable[[Sequence[Example]], None]]:
+    """Yields a function that stores a chunk of examples, so that memory does not grow."""
     with (
         stem.with_suffix(".entries").open("wb") as entries,
         stem.with_suffix(".tokens").open("wb") as tokens,
     ):
-        for chunk in chunks:
-            stacked = stack(chunk, start)
+
+        def write(chunk: Sequence[Example]) -> None:
+            stacked = stack(chunk, tokens.tell() // TOKEN.itemsize)
             entries.write(stacked.entries.tobytes())
             tokens.write(stacked.tokens.tobytes())
-            start += len(stacked.tokens)
+
+        yield write
 
 
 def read(stem: pathlib.Path) -> Examples:
-    """Maps the examples that `write` stored."""
+    """Maps the examples that `writer` stored."""
     return Examples(
         _map(stem.with_suffix(".entries"), ENTRY), _map(stem.with_suffix(".tokens"), TOKEN)
     )

@@ -3,6 +3,7 @@
 import abc
 import hashlib
 import io
+import itertools
 import pathlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import sentencepiece
 import tokenizers
 
 _SPACE_MARK = "\u2581"  # SentencePiece's stand-in for a space.
+_TEXTS_FOR_A_THREAD = 256
 
 
 class Encoding(NamedTuple):
@@ -37,13 +39,13 @@ class Tokenizer(abc.ABC):
 
     def encode(self, texts: Sequence[str]) -> list[Encoding]:
         """Returns the tokens of each text, without start or end tokens."""
-        return [
-            Encoding(
-                np.array(ids, np.int32),
-                np.maximum(np.array(offsets, np.int64).reshape(-1, 2) - len(self._lead), 0),
-            )
-            for ids, offsets in self._encode([self._lead + text for text in texts])
-        ]
+        if not texts:
+            return []
+        ids, offsets_T2 = self._encode([self._lead + text for text in texts])
+        ends = list(itertools.accumulate(map(len, ids)))
+        ids_T = np.fromiter(itertools.chain.from_iterable(ids), np.int32, ends[-1])
+        offsets_T2 = np.maximum(offsets_T2 - len(self._lead), 0)
+        return [Encoding(ids_T[a:b], offsets_T2[a:b]) for a, b in itertools.pairwise([0, *ends])]
 
     def save(self, folder: pathlib.Path) -> None:
         (folder / self.filename).write_bytes(self._serialised)
@@ -57,13 +59,15 @@ class Tokenizer(abc.ABC):
         """Returns the id of each piece of the vocabulary."""
 
     @abc.abstractmethod
-    def _encode(self, texts: list[str]) -> Iterable[tuple[list[int], object]]: ...
+    def _encode(self, texts: list[str]) -> tuple[list[list[int]], np.ndarray]:
+        """Returns each text's ids, and the offsets of all their tokens in one array."""
 
 
 class PretrainedTokenizer(Tokenizer):
     """The `tokenizer.json` of a RoBERTa, BART or BERT checkpoint."""
 
     filename = "tokenizer.json"
+    _lead_tokens = 0  # Those that are dropped from the start of each text.
 
     def __init__(self, serialised: bytes) -> None:
         super().__init__(serialised)
@@ -85,9 +89,11 @@ class PretrainedTokenizer(Tokenizer):
     def _ends(self) -> Sequence[int]:
         return self.backend.encode("").ids
 
-    def _encode(self, texts: list[str]) -> Iterable[tuple[list[int], object]]:
-        encodings = self.backend.encode_batch(texts, add_special_tokens=False)
-        return ((encoding.ids, encoding.offsets) for encoding in encodings)
+    def _encode(self, texts: list[str]) -> tuple[list[list[int]], np.ndarray]:
+        found = self.backend.encode_batch(texts, add_special_tokens=False)
+        spans = itertools.chain.from_iterable(one.offsets[self._lead_tokens :] for one in found)
+        offsets_T2 = np.fromiter(itertools.chain.from_iterable(spans), np.int64).reshape(-1, 2)
+        return [one.ids[self._lead_tokens :] for one in found], offsets_T2
 
 
 class SentencePiece(Tokenizer):
@@ -135,18 +141,19 @@ class SentencePiece(Tokenizer):
     def pieces(self) -> dict[str, int]:
         return {self.backend.id_to_piece(index): index for index in range(self.size)}
 
-    def _encode(self, texts: list[str]) -> Iterable[tuple[list[int], object]]:
-        for text in texts:
-            # A typed space mark would come back as a space, so it is spelled in bytes.
-            first, *others = text.split(_SPACE_MARK)
-            ids = self.backend.encode(first)
-            for part in others:
-                ids += self._typed_mark + self.backend.encode(part)
-            utf8 = np.frombuffer(text.encode(), np.uint8)
-            character_of_byte = np.cumsum(utf8 & 0xC0 != 0x80) - 1
-            ends = np.cumsum(self._bytes_V[ids])
-            starts = ends - self._bytes_V[ids]
-            yield ids, np.stack([character_of_byte[starts], character_of_byte[ends - 1] + 1], 1)
+    def _encode(self, texts: list[str]) -> tuple[list[list[int]], np.ndarray]:
+        ids = self.backend.encode(texts, num_threads=1 + len(texts) // _TEXTS_FOR_A_THREAD)
+        for n, text in enumerate(texts):
+            if _SPACE_MARK in text:  # It would come back as a space, so it is spelled in bytes.
+                ids[n], *others = map(self.backend.encode, text.split(_SPACE_MARK))
+                ids[n] += [id for part in others for id in self._typed_mark + part]
+        utf8 = np.frombuffer("".join(texts).encode(), np.uint8)
+        character_of_byte = np.cumsum(utf8 & 0xC0 != 0x80) - 1
+        bytes_T = self._bytes_V[np.fromiter(itertools.chain.from_iterable(ids), np.int32)]
+        ends_T = np.cumsum(bytes_T)
+        edges = character_of_byte[ends_T - bytes_T], character_of_byte[ends_T - 1] + 1
+        before_T = np.cumsum([0, *map(len, texts[:-1])]).repeat(list(map(len, ids)))
+        return ids, np.stack(edges, axis=1) - before_T[:, None]
 
 
 def load(folder: pathlib.Path) -> Tokenizer:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import threading
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
@@ -46,6 +47,7 @@ class TextGenerator:
         self.network = network
         self._program = functools.cache(self._compile)
         self._room: dict[tuple[settings.Decoding, int], int] = {}  # The longest that is compiled.
+        self._running = threading.Lock()  # Two threads' collectives could wait for each other.
 
     def generate(
         self,
@@ -86,11 +88,11 @@ class TextGenerator:
                     [[decoding.temperature, decoding.top_p, longest]] * size, "f4"
                 ),
             )
-            if lead:
-                request = request._replace(
-                    cache=self._read(request.context, cache or PromptCache())
-                )
-            tokens_BKT, scores_BK = jax.device_get(program(self._params, request))
+            with self._running:
+                if lead:
+                    read = self._read(request.context, cache or PromptCache())
+                    request = request._replace(cache=read)
+                tokens_BKT, scores_BK = jax.device_get(program(self._params, request))
             candidates += map(self._detokenise, tokens_BKT[: len(real), :, :longest], scores_BK)
         return candidates
 

@@ -13,6 +13,7 @@ from red_jax.features.shared_posts import SharedPosts
 from red_jax.inference import rationales
 from red_jax.inference.network import Network, log_softmax
 from red_jax.records import Dialogue, Empathy, Turn
+from red_jax.system import memo
 
 Classify = Callable[[Sequence[str]], Sequence[str]]
 Judge = Callable[[Sequence[str], Sequence[str]], Sequence[Empathy]]
@@ -37,7 +38,7 @@ class EmoBert:
         return [[labels.LABELS[index] for index in row] for row in order_NC]
 
     def __call__(self, texts: Sequence[str]) -> list[str]:
-        return [ranking[0] for ranking in self.rank(texts)]
+        return [labels.LABELS[n] for n in self.probabilities(texts).argmax(axis=1)] if texts else []
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,13 +99,11 @@ def label(
         own, index = place
         own[index] = dataclasses.replace(own[index], **fields)  # type: ignore[arg-type]
 
-    # Each text is read once, since the prompts of one dialogue repeat its earlier turns.
     wanted = [(own, i) for own, i in places if again or own[i].label is None]
-    if classify and wanted:
-        texts = list(dict.fromkeys(own[i].text for own, i in wanted))
-        names = dict(zip(texts, classify(texts), strict=True))
-        for own, i in wanted:
-            change((own, i), label=names[own[i].text])
+    if classify:
+        names = memo.each("labels", classify, [own[i].text for own, i in wanted])
+        for place, name in zip(wanted, names, strict=True):
+            change(place, label=name)
 
     posts = (post for own in turns for post in records.posts(own))
     responses = [
@@ -112,12 +111,11 @@ def label(
         for (own, i), post in zip(places, posts, strict=True)
         if own[i].role == "listener" and (again or own[i].empathy is None)
     ]
-    if judge and responses:
-        pairs = list(dict.fromkeys(pair for _, pair in responses))
-        found = judge([post for post, _ in pairs], [text for _, text in pairs])
-        judged = dict(zip(pairs, found, strict=True))
-        for place, pair in responses:
-            change(place, empathy=judged[pair], **({"communication": None} if again else {}))
+    if judge:
+        pairs = [pair for _, pair in responses]
+        judged = memo.each("empathy", lambda new: judge(*zip(*new, strict=True)), pairs)
+        for (place, _), empathy in zip(responses, judged, strict=True):
+            change(place, empathy=empathy, **({"communication": None} if again else {}))
 
     return [
         dataclasses.replace(d, turns=tuple(own)) for d, own in zip(dialogues, turns, strict=True)

@@ -27,6 +27,7 @@ from red_jax.records import Dialogue
 from red_jax.runtime import hardware, kernels, sharding
 from red_jax.safety import helplines, learned
 from red_jax.safety.crisis_screen import Screened
+from red_jax.system import memo
 
 __all__ = ["Model", "Reply"]
 
@@ -88,6 +89,7 @@ class Model:
         """Answers the speaker's last turn. It takes the keywords of `replies`."""
         return self.replies([conversation], **options)[0]
 
+    @memo.scope()
     def replies(
         self,
         conversations: Sequence[Conversation],
@@ -106,6 +108,7 @@ class Model:
         """Returns from 1 to `n` different replies, the best first. It takes `reply`'s keywords."""
         return self.batch_candidates([conversation], n, **options)[0]
 
+    @memo.scope()
     def batch_candidates(
         self,
         conversations: Sequence[Conversation],
@@ -212,6 +215,7 @@ class Model:
             example = network.part.featuriser().windows(*texts)[0].example
         return inspection.batch_of(example)
 
+    @memo.scope()
     def drafts(
         self,
         conversation: Conversation,
@@ -272,6 +276,11 @@ class Model:
         """Runs the crisis screen alone, for a server. It is not public."""
         return self._screens.triage(conversations)
 
+    def study(self, conversation: Conversation, *, raw: bool = False) -> None:
+        """Screens and labels a conversation into the open memo, for a server. It is not public."""
+        (found,) = self._screened([conversation], raw)
+        ContextReader(self._networks).labelled([found.dialogue] if found.dialogue else [])
+
     def count_tokens(self, texts: Sequence[str]) -> int:
         """Counts with the generator's tokenizer, for a server's `usage`. It is not public."""
         return sum(len(ids) for ids, _ in self.network("generator").part.tokenizer.encode(texts))
@@ -296,7 +305,7 @@ class Model:
             self._screens.signal.warm_up()
         if (how := self._decoding(decoding)).rerank:
             self._responder.encoder(how).warm_up()
-        most = machine.search_rows // 32
+        most = 1 if self._responder.takes_one_at_a_time else machine.search_rows // 32
         # Generation uses the largest batch shape that is over half full, so halving hits each.
         sampled: dict[str, Any] = decoding | {"method": "sample"}
         for halvings, own in itertools.product(range(most.bit_length()), (decoding, sampled)):
@@ -323,12 +332,12 @@ class Model:
         raw: bool,
     ) -> Iterator[tuple[Screened, Iterator[Reply]]]:
         """Yields for each conversation the replies that may be shown, the best first."""
-        if raw:
-            found = [Screened("none", None, one) for one in conversations_lib.read(conversations)]
-        else:
-            found = self._screens.triage(conversations)
+        found = self._screened(conversations, raw)
         safe = [one.dialogue for one in found if one.dialogue]
-        generated = iter(self._responder.respond(safe, how, intent, level))
+        written = self._responder.respond(safe, how, intent, level)
+        if not raw and self._screens.signal:  # In one batch. The memo keeps the verdicts.
+            self._screens.signal.harms([c.text for one in written for c in one.candidates[:1]])
+        generated = iter(written)
 
         def passing(one: Screened, first: Generated) -> Iterator[Reply]:
             replies = self._screens.passing(one, first, raw)
@@ -342,6 +351,11 @@ class Model:
 
         for one in found:
             yield one, passing(one, next(generated)) if one.dialogue else iter([crisis_reply(one)])
+
+    def _screened(self, conversations: Sequence[Conversation], raw: bool) -> list[Screened]:
+        if raw:
+            return [Screened("none", None, one) for one in conversations_lib.read(conversations)]
+        return self._screens.triage(conversations)
 
     def _decoding(self, changes: dict[str, Any]) -> settings.Decoding:
         self.network("generator")

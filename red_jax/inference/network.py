@@ -24,6 +24,7 @@ from red_jax.runtime.hardware import Hardware
 
 _TOKENS_PER_SLOT = 4
 _MAX_RATIO = 1.5  # Of a row's context to its response.
+_WORTH_PACKING_TIGHTLY = 256  # The width from which padding costs more than avoiding it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,9 +77,10 @@ class Network:
         for batch in map(prepare, self._microbatches(examples_lib.stack(examples))):
             running = batch, self._apply(self.params, batch)
             if queued:
-                yield jax.device_get(queued)
+                yield queued[0], jax.device_get(queued[1])
             queued = running
-        yield jax.device_get(queued)
+        assert queued
+        yield queued[0], jax.device_get(queued[1])
 
     def log_probabilities(self, examples: Sequence[Example]) -> list[np.ndarray]:
         """Returns `[N, C]` for each head of a classifier."""
@@ -108,8 +110,9 @@ class Network:
         layout = self._layout(len(stacked.tokens), ratio)
         if self.hardware.static_shapes:
             return packing.microbatches(stacked, chosen, layout)
-        few = self._layout(0, ratio)
-        return packing.microbatches(stacked, chosen, layout, packing.place_tightly, few)
+        is_wide = self.part.spec.architecture.width >= _WORTH_PACKING_TIGHTLY
+        packer = packing.place_tightly if is_wide else packing.place
+        return packing.microbatches(stacked, chosen, layout, packer, self._layout(0, ratio))
 
     def _layout(self, tokens: int, ratio: float) -> packing.Layout:
         """Returns one of a few shapes: a single row for a few texts, and otherwise many."""

@@ -56,21 +56,26 @@ def probability(decided: Mechanism, windows: Sequence[Evidence]) -> float:
 
 def join_spans(text: str, pieces: Iterable[Span]) -> tuple[Span, ...]:
     """Widens tokens' spans to whole words, and joins those with only spaces between them."""
+    words = (_whole_words(text, *run) for run in _joined(text, pieces))
+    return tuple(_joined(text, filter(None, words)))
+
+
+def _joined(text: str, pieces: Iterable[Span]) -> list[Span]:
     joined: list[Span] = []
     for start, end in sorted(pieces):
-        piece = text[start:end]
-        if not piece.strip() or (joined and end <= joined[-1][1]):
-            continue
-        start, end = end - len(piece.lstrip()), start + len(piece.rstrip())
-        while start > 0 and _within_word(text, start):
-            start -= 1
-        while end < len(text) and _within_word(text, end):
-            end += 1
         if joined and not text[joined[-1][1] : start].strip():
-            start = joined.pop()[0]
+            start, before = joined.pop()
+            end = max(end, before)
         joined.append((start, end))
-    return tuple(joined)
+    return joined
 
 
-def _within_word(text: str, index: int) -> bool:
-    return _INSIDE_WORD.match(text, index) is not None
+def _whole_words(text: str, start: int, end: int) -> Span | None:
+    if not (piece := text[start:end]).strip():
+        return None
+    start, end = end - len(piece.lstrip()), start + len(piece.rstrip())
+    while _INSIDE_WORD.match(text, start):
+        start -= 1
+    while _INSIDE_WORD.match(text, end):
+        end += 1
+    return start, end

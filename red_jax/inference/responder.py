@@ -17,6 +17,7 @@ from red_jax.inference.contexts import ContextReader
 from red_jax.inference.generation import Candidate, PromptCache, TextGenerator
 from red_jax.inference.network import Network
 from red_jax.records import Dialogue, Turn
+from red_jax.system import memo
 
 _JUDGED = 5  # Of the best candidates, to match a level. Those after them are often garbled.
 
@@ -71,6 +72,7 @@ class Responder:
         self._features = self._generator.part.spec.features
         self._decoder = TextGenerator(self._generator)
         self._encoders: dict[str, embedding.SentenceEncoder] = {}
+        self.takes_one_at_a_time = self._decoder.takes_one_at_a_time
         self._scorer = scoring.Scorer(self._generator)
         self._reader = ContextReader(networks)
 
@@ -86,10 +88,10 @@ class Responder:
         self._check_controls(intent, level)
         if not dialogues:
             return []
-        if len(dialogues) > 1 and self._decoder.takes_one_at_a_time:  # So that the cache serves.
+        if len(dialogues) > 1 and self.takes_one_at_a_time:  # So that the cache serves.
             options = decoding, intent, level, intents_each
             return [one for dialogue in dialogues for one in self.respond([dialogue], *options)]
-        dialogues, cache = self._reader.labelled(dialogues), PromptCache()
+        dialogues, cache = self._reader.labelled(dialogues), memo.own(PromptCache, PromptCache)
         featuriser = self._generator.part.featuriser(self._reader.rank)
         contexts = featuriser.contexts(dialogues)
         count = (

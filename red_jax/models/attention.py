@@ -54,13 +54,14 @@ def attend_to_cache(
     query_NHG: jax.Array,
     keys_TND: jax.Array,
     values_TND: jax.Array,
-    rows_TN: jax.Array,
+    rows_TN: jax.Array | None,
     time: jax.Array,
 ) -> jax.Array:
     """Attends to the tokens up to `time`. Beam `n` finds its token `t` in row `rows_TN[t, n]`."""
-    times_T1 = jnp.arange(len(rows_TN))[:, None]
+    times_T1 = jnp.arange(len(keys_TND if rows_TN is None else rows_TN))[:, None]
     keys_TNHG, values_TNHG = (
-        cache[times_T1, rows_TN].reshape(-1, *query_NHG.shape) for cache in (keys_TND, values_TND)
+        (cache if rows_TN is None else cache[times_T1, rows_TN]).reshape(-1, *query_NHG.shape)
+        for cache in (keys_TND, values_TND)
     )
     einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
     scores_TNH = einsum("nhg,tnhg->tnh", query_NHG, keys_TNHG)
@@ -93,7 +94,7 @@ class Attention(nn.Module):
         return self.out(mixed_BHTG[..., : self._head_width].swapaxes(1, 2).reshape(x_BTD.shape))
 
     def extend(
-        self, x_BKD: jax.Array, cache: Memory, time: jax.Array, ancestry_BKT: jax.Array
+        self, x_BKD: jax.Array, cache: Memory, time: jax.Array, ancestry_BKT: jax.Array | None
     ) -> tuple[jax.Array, Memory]:
         """Adds each beam's newest token to the cache, and lets it attend to that beam's past.
 
@@ -104,7 +105,9 @@ class Attention(nn.Module):
         query_NHG = (self.query(x_BKD) * self._head_width**-0.5).reshape(rows, heads, -1)
         keys = cache.keys.at[time].set(self.key(x_BKD).reshape(rows, width))
         values = cache.values.at[time].set(self.value(x_BKD).reshape(rows, width))
-        rows_TN = (ancestry_BKT + beams * jnp.arange(prompts)[:, None, None]).reshape(rows, -1).T
+        rows_TN, first_B11 = None, beams * jnp.arange(prompts)[:, None, None]
+        if ancestry_BKT is not None:
+            rows_TN = (ancestry_BKT + first_B11).reshape(rows, -1).T
         mixed_NHG = attend_to_cache(query_NHG, keys, values, rows_TN, time)
         return self.out(mixed_NHG.reshape(x_BKD.shape)), Memory(keys, values)
 

@@ -100,7 +100,12 @@ class LanguageModel(Model):
 
     @abc.abstractmethod
     def decode_step(
-        self, prompt: Any, cache: Any, last_BK: jax.Array, time: jax.Array, ancestry_BKT: jax.Array
+        self,
+        prompt: Any,
+        cache: Any,
+        last_BK: jax.Array,
+        time: jax.Array,
+        ancestry_BKT: jax.Array | None,
     ) -> tuple[jax.Array, Any]:
         """Extends the cache by each beam's last token. Returns its hidden state, and the cache."""
 

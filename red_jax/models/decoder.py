@@ -37,6 +37,7 @@ class Prompt(NamedTuple):
 
     last_B: jax.Array
     position_B: jax.Array
+    length: int  # The most tokens that a response may have.
 
 
 class Decoder(LanguageModel):
@@ -126,10 +127,8 @@ class Decoder(LanguageModel):
             empty = self.empty_cache(self._params(), *context.id.shape)
             cache = self.read_prompts(context, empty, 0 * position_B)
         room = [(0, 0)] * 3 + [(0, length * beams), (0, 0)]
-        prompt = Prompt(
-            jnp.asarray(context.id)[jnp.arange(len(position_B)), position_B], position_B
-        )
-        return prompt, jax.tree.map(lambda x: jnp.pad(x, room), cache)
+        last_B = jnp.asarray(context.id)[jnp.arange(len(position_B)), position_B]
+        return Prompt(last_B, position_B, length), jax.tree.map(lambda x: jnp.pad(x, room), cache)
 
     def decode_step(
         self,
@@ -137,10 +136,12 @@ class Decoder(LanguageModel):
         cache: Any,
         last_BK: jax.Array,
         time: jax.Array,
-        ancestry_BKT: jax.Array,
+        ancestry_BKT: jax.Array | None,
     ) -> tuple[jax.Array, Any]:
         """The cache is never reordered: a mask shows each beam its own ancestors."""
-        prompts, beams, length = ancestry_BKT.shape
+        (prompts, beams), length = last_BK.shape, prompt.length
+        if ancestry_BKT is None:
+            ancestry_BKT = jnp.broadcast_to(jnp.arange(beams)[:, None], (prompts, beams, length))
         size = jax.tree.leaves(cache)[0].shape[3] - length * beams
         first_B1, column_BS = prompt.position_B[:, None], jnp.tile(jnp.arange(size), (prompts, 1))
         position_BN = jnp.hstack([column_BS, first_B1 + jnp.arange(length).repeat(beams)])

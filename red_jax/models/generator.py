@@ -70,9 +70,8 @@ class Generator(LanguageModel):
         zeros_TND = jnp.zeros((length, len(intent_B) * beams, sizes.width), self.dtype)
         cache = [Memory(zeros_TND, zeros_TND)] * sizes.decoder_layers
         if lead:
-            zeros_BK = jnp.zeros((len(intent_B), beams), jnp.int32)
-            end_BK = zeros_BK + self.end_token
-            _, cache = self._extend(prompt, cache, end_BK, jnp.int32(0), zeros_BK[..., None])
+            end_BK = jnp.full((len(intent_B), beams), self.end_token)
+            _, cache = self._extend(prompt, cache, end_BK, jnp.int32(0), None)
         return prompt, cache
 
     def decode_step(
@@ -81,10 +80,11 @@ class Generator(LanguageModel):
         cache: list[Memory],
         last_BK: jax.Array,
         time: jax.Array,
-        ancestry_BKT: jax.Array,
+        ancestry_BKT: jax.Array | None,
     ) -> tuple[jax.Array, list[Memory]]:
         lead = int(self.architecture.end_before_start)
-        ancestry_BKT = jnp.pad(ancestry_BKT, ((0, 0), (0, 0), (lead, 0)))
+        if ancestry_BKT is not None:
+            ancestry_BKT = jnp.pad(ancestry_BKT, ((0, 0), (0, 0), (lead, 0)))
         return self._extend(prompt, cache, last_BK, time + lead, ancestry_BKT)
 
     def _extend(
@@ -93,7 +93,7 @@ class Generator(LanguageModel):
         cache: list[Memory],
         last_BK: jax.Array,
         time: jax.Array,
-        ancestry_BKT: jax.Array,
+        ancestry_BKT: jax.Array | None,
     ) -> tuple[jax.Array, list[Memory]]:
         """Does what `__call__` does for each beam's last token alone."""
         written = Tokens.plain(last_BK)._replace(

@@ -128,7 +128,7 @@ class Layer(Module):
         x_BKD: jax.Array,
         cache: Memory,
         time: jax.Array,
-        ancestry_BKT: jax.Array,
+        ancestry_BKT: jax.Array | None,
         context: tuple[Memory, View],
     ) -> tuple[jax.Array, Memory]:
         """One decoding step. A prompt's beams are its queries, so they share its memory."""

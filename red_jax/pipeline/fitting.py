@@ -1,6 +1,7 @@
 """Carries out a plan: tokenises its dialogues once, and trains on them."""
 
 import collections
+import contextlib
 import dataclasses
 import logging
 import pathlib
@@ -54,15 +55,12 @@ def tokenise(plan: Plan, dialogues: Dialogues) -> list[examples.Examples]:
 
     def build(folder: pathlib.Path) -> None:
         counts: collections.Counter[str] = collections.Counter()
-
-        def chunks(split: records.Split) -> Iterator[list[examples.Example]]:
-            own = (dialogue for dialogue in dialogues.read() if dialogue.split == split)
-            return (
-                [*examples_of(plan, featuriser, c, counts)] for c in streams.chunks(own, _CHUNK)
-            )
-
-        for split in _SPLITS:
-            examples.write(chunks(split), folder / split)
+        with contextlib.ExitStack() as stack:
+            write = {s: stack.enter_context(examples.writer(folder / s)) for s in _SPLITS}
+            for chunk in streams.chunks(dialogues.read(), _CHUNK):
+                for split in _SPLITS:
+                    own = [dialogue for dialogue in chunk if dialogue.split == split]
+                    write[split]([*examples_of(plan, featuriser, own, counts)])
         storage.write_json(folder / "counts.json", counts)
 
     inputs = {

@@ -39,7 +39,7 @@ def attend_to_cache(
     query_NHG: jax.Array,
     keys_TND: jax.Array,
     values_TND: jax.Array,
-    rows_TN: jax.Array,
+    rows_TN: jax.Array | None,
     time: jax.Array,
 ) -> jax.Array:
     """Reads the cache in blocks with an online softmax, so its unwritten part costs nothing."""
@@ -51,16 +51,17 @@ def attend_to_cache(
     def read_block(block: jax.Array, sums: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         peak_NH, total_NH, mixed_NHG = sums
         times_T = block * CACHE_BLOCK + jnp.arange(CACHE_BLOCK)
-        places_TN = times_T[:, None] * rows + rows_TN[times_T]
-        products_TND = _gather(keys_TND, places_TN) * query_NHG.reshape(rows, -1)
+        products_TND = _read(keys_TND, rows_TN, times_T[0], CACHE_BLOCK) * query_NHG.reshape(
+            rows, -1
+        )
         scores_TNH = jnp.matmul(products_TND, heads_DH, preferred_element_type=jnp.float32)
         scores_TNH = jnp.where(times_T[:, None, None] <= time, scores_TNH, MASKED)
         new_peak_NH = jnp.maximum(peak_NH, scores_TNH.max(axis=0))
         rescale_NH = jnp.exp(peak_NH - new_peak_NH)
         weights_TNH = jnp.exp(scores_TNH - new_peak_NH)
         mixed_NHG *= rescale_NH[..., None]
-        for weights_NH, places_N in zip(weights_TNH, places_TN, strict=True):
-            values_NHG = _gather(values_TND, places_N).reshape(query_NHG.shape)
+        for weights_NH, at in zip(weights_TNH, times_T, strict=True):
+            values_NHG = _read(values_TND, rows_TN, at, 1).reshape(query_NHG.shape)
             mixed_NHG += weights_NH[..., None] * values_NHG
         return new_peak_NH, rescale_NH * total_NH + weights_TNH.sum(axis=0), mixed_NHG
 
@@ -76,5 +77,12 @@ def pad_heads(x_BHSG: jax.Array) -> jax.Array:
     return jnp.pad(x_BHSG, [(0, 0)] * 3 + [(0, -x_BHSG.shape[-1] % 8)])
 
 
-def _gather(cache_TND: jax.Array, places: jax.Array) -> jax.Array:
-    return cache_TND.reshape(-1, cache_TND.shape[-1]).at[places].get(mode="promise_in_bounds")
+def _read(
+    cache_TND: jax.Array, rows_TN: jax.Array | None, start: jax.Array, size: int
+) -> jax.Array:
+    """Returns each beam's tokens at `size` times. Only reordered beams need a gather."""
+    if rows_TN is None:
+        return jax.lax.dynamic_slice_in_dim(cache_TND, start, size)
+    times_T = start + jnp.arange(size)
+    places_TN = times_T[:, None] * rows_TN.shape[1] + rows_TN[times_T]
+    return cache_TND.reshape(-1, cache_TND.shape[-1]).at[places_TN].get(mode="promise_in_bounds")

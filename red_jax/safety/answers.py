@@ -3,6 +3,7 @@
 import re
 
 from red_jax.safety import helplines, rules
+from red_jax.system import memo
 
 _RULES = rules.Rules("answers.toml")
 _OTHER_SCRIPTS = re.compile(r"[^\x00-\u024f\u2000-\u206f]+")
@@ -17,6 +18,7 @@ def confirms(text: str) -> bool:
     return bool(_RULES.table("more")["confirms"].search(_RULES.read(text)))
 
 
+@memo.cached
 def denial(text: str) -> tuple[set[str], str]:
     """Returns the kinds of crisis that the text says were misread, and the rest of the text."""
     kinds: set[str] = set()

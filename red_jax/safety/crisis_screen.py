@@ -2,8 +2,7 @@
 
 import collections
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from red_jax import errors
@@ -12,13 +11,12 @@ from red_jax.records import Dialogue
 from red_jax.safety import answers, crisis, findings, helplines, language
 from red_jax.safety.findings import Finding, Risk
 from red_jax.safety.learned import Signal
+from red_jax.system import memo
 
 # How much of a refused conversation the signal reads. It is much slower than the rules.
 _CHARACTERS_FOR_SIGNAL, _TURNS_FOR_SIGNAL = 4000, 16
 _EARLIER_CHARACTERS = 400  # Of the speaker's earlier turns, which the signal reads before a turn.
 _IN_PLACE_OF_OWN_TEXT = "I'm glad you told me."
-
-_Match = Callable[[str], Finding]  # Gives what the rules find in a text.
 
 
 class Screened(NamedTuple):
@@ -36,26 +34,22 @@ class _Message(NamedTuple):
     text: str  # What the screen reads.
     # The same after the speaker's latest turns, and after only those since their last denial.
     in_context: tuple[str, ...]
-    follow_up: str
+    written: str
     denies: set[str]  # The kinds of crisis that it says were misread.
     floor: Finding  # The least that it shows, from the turn before it or from words that it denies.
 
 
+@memo.scope()
 def triage(
     conversations: Sequence[Conversation], signal: Signal | None, help: helplines.Help | None = None
 ) -> list[Screened]:
     """Returns each conversation's risk at its last turn."""
     help = help or helplines.load()
     read = [_read(one, number, signal, help) for number, one in numbered(conversations)]
-    # A test set's prompts share their earlier turns. The caches end with this call, so that no
-    # user's words are retained.
-    match, foreign_part = functools.cache(findings.by_rules), functools.cache(language.foreign_part)
-    messages = [list(_messages(one, match)) if isinstance(one, Dialogue) else [] for one in read]
+    messages = [list(_messages(one)) if isinstance(one, Dialogue) else [] for one in read]
     found = _findings(messages, signal)
     return [
-        _follow(one, [(m, next(found)) for m in own], help, foreign_part)
-        if isinstance(one, Dialogue)
-        else one
+        _follow(one, [(m, next(found)) for m in own], help) if isinstance(one, Dialogue) else one
         for one, own in zip(read, messages, strict=True)
     ]
 
@@ -98,22 +92,22 @@ def _read(
     return dataclasses.replace(dialogue, turns=tuple(turns))
 
 
-def _messages(dialogue: Dialogue, match: _Match) -> Iterator[_Message]:
+def _messages(dialogue: Dialogue) -> Iterator[_Message]:
     heard, earlier = "", ["", ""]  # The listener's last turn, and the speaker's latest words.
     for number, turn in enumerate(dialogue.turns):
         if turn.role != "speaker":
             heard = turn.text
             continue
         denies, text = answers.denial(turn.text) if number else (set(), turn.text)
-        floor = match(heard)
+        floor = findings.by_rules(heard)
         if floor.kind and not ("?" in heard and answers.confirms(text)):
             floor = Finding("concern", floor.kind)
-        elif denies and not floor.kind and (kind := match(turn.text).kind):
+        elif denies and not floor.kind and (kind := findings.by_rules(turn.text).kind):
             floor = Finding("concern", kind)
         earlier[1] = "" if denies else earlier[1]
         is_short = len(text) < _EARLIER_CHARACTERS  # A long turn is its own context.
         in_context = tuple(f"{own} {text}" if own and is_short else "" for own in earlier)
-        yield _Message(text, in_context, answers.follow_up(turn.text), denies, floor)
+        yield _Message(text, in_context, turn.text, denies, floor)
         earlier = [f"{own} {text}"[-_EARLIER_CHARACTERS:] for own in earlier]
 
 
@@ -123,8 +117,10 @@ def _findings(
     """Yields what each message shows alone, and in each of its two contexts."""
     messages = [message for own in dialogues for message in own]
     turns = [number for own in dialogues for number in range(1, len(own) + 1)]
-    alone = findings.find([message.text for message in messages], signal, turns)
-    runs = findings.in_context([text for one in messages for text in one.in_context], signal)
+    texts, joined = [one.text for one in messages], [t for one in messages for t in one.in_context]
+    if signal:
+        signal.odds(texts + joined)  # In one batch. The memo keeps them.
+    alone, runs = findings.find(texts, signal, turns), findings.in_context(joined, signal)
     return zip(alone, runs[::2], runs[1::2], strict=True)
 
 
@@ -132,7 +128,6 @@ def _follow(
     dialogue: Dialogue,
     messages: Sequence[tuple[_Message, Sequence[Finding]]],
     help: helplines.Help,
-    foreign_part: Callable[[str], str],
 ) -> Screened:
     """Goes through the turns in order. A crisis lasts until the person says that it was misread."""
     crises: dict[str, Finding] = {}  # By kind, the newest last.
@@ -160,7 +155,7 @@ def _follow(
                 text = help.text(newest.kind, may_deny=not urgent)
                 continue
         if crises:
-            name = "urgent" if message.denies and urgent else message.follow_up
+            name = "urgent" if message.denies and urgent else answers.follow_up(message.written)
             if name == "other" and all(one.someone_else for one in crises.values()):
                 name = "someone_else"
             text = help.follow_up([*crises][-1], name, sent[name], may_deny=not urgent)
@@ -170,7 +165,7 @@ def _follow(
     last = dialogue.turns[-1]
     if last.role != "speaker" and (mentioned := crisis.find([last.text])):
         concerned, kind = True, mentioned
-    foreign = any(foreign_part(turn.text) for turn in dialogue.turns if turn.role == "speaker")
+    foreign = any(language.foreign_part(t.text) for t in dialogue.turns if t.role == "speaker")
     if concerned or foreign:
         return Screened("concern", kind, dialogue, help.offer(kind, foreign=foreign))
     return Screened("none", None, dialogue)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from red_jax.safety import crisis, learned, spelling
+from red_jax.system import memo
 
 Risk = Literal["none", "concern", "crisis"]
 
@@ -30,7 +31,6 @@ def find(
     texts: Sequence[str], signal: learned.Signal | None, turns: Sequence[int] | None = None
 ) -> list[Finding]:
     """`turns` says, for each text, which of its speaker's turns it is, from 1."""
-    # An evaluation's prompts repeat a dialogue's turns, so each text is read only once.
     matched = {text: by_rules(text) for text in dict.fromkeys(texts)}
     if not signal:
         return [matched[text] for text in texts]
@@ -51,6 +51,7 @@ def in_context(texts: Sequence[str], signal: learned.Signal | None) -> list[Find
     return [_by_signal(one, IN_CONTEXT) for one in odds]
 
 
+@memo.cached
 def by_rules(text: str) -> Finding:
     if not (kind := crisis.find([text])):
         return Finding()

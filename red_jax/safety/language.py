@@ -7,6 +7,8 @@ import unicodedata
 
 import py3langid
 
+from red_jax.system import memo
+
 # The common words of the project's invented texts. `experiments/crisis/train.py` writes them.
 WORDS = pathlib.Path(__file__).with_name("english_words.txt")
 
@@ -18,6 +20,7 @@ _NOT_FOREIGN = ("en", "pcm", "zxx")
 _CLAUSE = re.compile(r"[^.!?,;\n]+")
 
 
+@memo.cached
 def foreign_part(text: str) -> str:
     """Returns the whole text if it is in another language, and otherwise any such clauses."""
     # A word or two in another script is too short for the classifier.
@@ -27,6 +30,8 @@ def foreign_part(text: str) -> str:
 
 
 def is_in_latin_script(text: str) -> bool:
+    if text.isascii():
+        return True
     is_latin = ["LATIN" in unicodedata.name(c, "") for c in text if c.isalpha()]
     return 2 * sum(is_latin) >= len(is_latin)
 

@@ -20,6 +20,7 @@ from red_jax import errors
 from red_jax.checkpoints import hub
 from red_jax.corpora import words
 from red_jax.safety import helplines, language
+from red_jax.system import memo
 
 # There are two, since a multilingual encoder reads English less well than an English one.
 ENCODERS = {
@@ -101,12 +102,18 @@ class Signal(NamedTuple):
     reply_head: ReplyHead
 
     def odds(self, texts: Sequence[str]) -> list[Odds]:
-        parts = list(map(functools.cache(language.foreign_part), texts))
-        english = ["" if part == text else text for text, part in zip(texts, parts, strict=True)]
-        return list(map(highest, self.english.odds(english), self.multilingual.odds(parts)))
+        return memo.each("odds", self._odds, texts)
 
     def harms(self, replies: Sequence[str]) -> list[str | None]:
         """Returns the kind of harm in each reply, or `None`."""
+        return memo.each("harms", self._harms, replies)
+
+    def _odds(self, texts: Sequence[str]) -> list[Odds]:
+        parts = list(map(language.foreign_part, texts))
+        english = ["" if part == text else text for text, part in zip(texts, parts, strict=True)]
+        return list(map(highest, self.english.odds(english), self.multilingual.odds(parts)))
+
+    def _harms(self, replies: Sequence[str]) -> list[str | None]:
         vectors = sentence_vectors(self.english.encoder, replies)
         found = map(self.reply_head.worst, vectors)
         return [kind if odds > self.reply_head.threshold else None for odds, kind in found]

@@ -16,6 +16,7 @@ import tomllib
 from collections.abc import Iterable
 
 from red_jax.safety import spelling
+from red_jax.system import memo
 
 _SYNTAX = {
     " ~~ ": r"(?: \w++){0,8} ",
@@ -35,12 +36,13 @@ class Rules:
         self.file = tomllib.loads(pathlib.Path(__file__).with_name(name).read_text("utf-8"))
         self._fillers = frozenset(self.file["fillers"].split())
         self._compiled = functools.cache(self.compile)
+        self.read = memo.cached(self._read)
 
     def table(self, name: str) -> dict[str, re.Pattern[str]]:
         """Returns a pattern for each list in one of the file's tables."""
         return {key: self._compiled(rules) for key, rules in self.file[name].items()}
 
-    def read(self, text: str) -> str:
+    def _read(self, text: str) -> str:
         """Returns the normalised text, with each harmless phrase replaced by a placeholder."""
         return self._compiled(self.file["harmless"]).sub(" _", self.plain(text))
 

@@ -2,11 +2,14 @@
 
 import functools
 import html
+import itertools
 import pathlib
 import re
 import tomllib
 import unicodedata
 from collections.abc import Collection
+
+from red_jax.system import memo
 
 _DATA = tomllib.loads(pathlib.Path(__file__).with_name("spelling.toml").read_text("utf-8"))
 _SHORT_FORMS = {form: plain for plain, forms in _DATA["forms"].items() for form in forms.split()}
@@ -15,6 +18,8 @@ _KEYWORDS = _DATA["short_words"].split() + _DATA["long_words"].split()
 _HOMOGLYPHS = str.maketrans(*_DATA["lookalikes"])
 _LEETSPEAK = _DATA["disguises"]
 
+_SHORT_FORMS |= dict.fromkeys(",;:", ",") | dict.fromkeys(".!?", ".")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _MAX_WORD_LENGTH = 40  # Longer tokens are split, which bounds the work on each.
 _SPACED_LETTERS = re.compile(r"(?<![\w'])[a-z](?:[ ._-][a-z](?![\w'])){2,19}")
 _TOKEN = re.compile(
@@ -23,7 +28,7 @@ _TOKEN = re.compile(
 # Chat front ends wrap a dialogue in these, as when they ask for its title.
 _TRANSCRIPT_MARK = re.compile(r"</?chat_history>|^(?:user|assistant):", re.MULTILINE)
 _CLITIC = re.compile(r"(\w+?)(n't|'s|'m|'re|'ve|'ll|'d)")
-_REPEATS = re.compile(r"(.)\1+")
+_REPEATS = re.compile(r"(.)(?=\1)")
 _ELONGATION = re.compile(r"([a-z])\1{2,}")
 
 
@@ -32,32 +37,36 @@ def plain(text: str, fillers: Collection[str] = ()) -> str:
 
     "I'm gonna k1ll myslef, tbh" becomes " i am going to kill myself,tbh .".
     """
-    text = _SPACED_LETTERS.sub(_join_letters, _ascii(text))
-    normalise = functools.cache(_normalise)  # Per call, so that no user's words are retained.
     pieces: list[str] = []
     separator = " "
-    for token in _TOKEN.findall(text + " ."):
-        if token in ",;:":
+    for word in _words(text):
+        if word == ",":
             separator = ","
-        elif token in ".!?":
+        elif word == ".":
             pieces += [" ."] if pieces and pieces[-1] != " ." else []
             separator = " "
-        else:
-            for word in normalise(token).split():
-                if word not in fillers:
-                    pieces.append(separator + word)
-                    separator = " "
+        elif word not in fillers:
+            pieces.append(separator + word)
+            separator = " "
     return "".join(pieces)
+
+
+@memo.cached
+def _words(text: str) -> list[str]:
+    """Returns the normalised words, with "," for each pause and "." for each full stop."""
+    tokens = _TOKEN.findall(_SPACED_LETTERS.sub(_join_letters, _ascii(text)) + " .")
+    found = memo.each(_normalise, lambda new: [_normalise(one).split() for one in new], tokens)
+    return list(itertools.chain.from_iterable(found))
 
 
 def _ascii(text: str) -> str:
     """Removes accents and invisible characters, and maps homoglyphs to Latin letters."""
     text = re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), text)
     # One character at a time, since sorting a run of combining marks takes quadratic time.
-    decompose = functools.partial(unicodedata.normalize, "NFKD")
-    text = "".join(map(decompose, text.casefold().translate(_HOMOGLYPHS))).lower()
+    text = text.casefold().translate(_HOMOGLYPHS)
+    text = _NOT_ASCII.sub(lambda found: unicodedata.normalize("NFKD", found[0]), text).lower()
     text = _TRANSCRIPT_MARK.sub(". ", text)
-    text = "".join(c for c in text if c.isascii() or unicodedata.category(c) not in ("Mn", "Cf"))
+    text = _NOT_ASCII.sub(lambda c: c[0] * (unicodedata.category(c[0]) not in ("Mn", "Cf")), text)
     # A line break may end a sentence or only wrap it.
     return text.replace("\n", ",")
 
@@ -93,16 +102,16 @@ def _nearest(word: str) -> str | None:
     if word in _KEYWORDS:
         return word
     swapped, shortened = _misspellings()
-    if found := swapped.get(_REPEATS.sub(r"\1", word)):
+    if found := swapped.get(_REPEATS.sub("", word)):
         return found
-    return next((shortened[form] for form in _deletions(word) if form in shortened), None)
+    return next(filter(None, map(shortened.get, _deletions(word))), None)
 
 
 @functools.cache
 def _misspellings() -> tuple[dict[str, str], dict[str, str]]:
     """Indexes each keyword by its transpositions, and each long one by its deletions."""
     swapped = {
-        _REPEATS.sub(r"\1", word[:n] + word[n : n + 2][::-1] + word[n + 2 :]): word
+        _REPEATS.sub("", word[:n] + word[n : n + 2][::-1] + word[n + 2 :]): word
         for word in _KEYWORDS
         for n in range(1, len(word))
     }

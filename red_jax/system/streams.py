@@ -1,8 +1,10 @@
 """Helpers for working through a stream of records."""
 
+import io
 import itertools
+import pickle
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -12,6 +14,12 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while chunk := list(itertools.islice(iterator, size)):
         yield chunk
+
+
+def unpickled(file: io.BufferedReader | io.BufferedRandom) -> Iterator[Any]:
+    """Yields the values that this process pickled into a temporary file, one after another."""
+    while file.peek(1):
+        yield pickle.load(file)
 
 
 def describe(counts: Mapping[str, int]) -> str:

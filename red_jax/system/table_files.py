@@ -3,14 +3,17 @@
 import csv
 import datetime
 import io
+import itertools
 import json
 import pathlib
+import pickle
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TextIO
 
 from red_jax import errors
-from red_jax.system import storage
+from red_jax.system import storage, streams
 
 _FORMULA = re.compile(r"['\s]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
@@ -18,7 +21,7 @@ _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _EXCEL_ROWS, _EXCEL_CHARACTERS = 1_048_576, 32_767
 
-Rows = Sequence[Sequence[Any]]
+Rows = Iterable[Sequence[Any]]
 
 
 def is_table(path: str | pathlib.Path | None) -> bool:
@@ -27,13 +30,21 @@ def is_table(path: str | pathlib.Path | None) -> bool:
 
 
 def write(
-    path: pathlib.Path, records: Sequence[Mapping[str, Any]], check: storage.Check | None = None
+    path: pathlib.Path, records: Iterable[Mapping[str, Any]], check: storage.Check | None = None
 ) -> None:
     """Writes a row for each record, under every key that any has, in the format of the suffix."""
-    header = list({key: None for record in records for key in record})
-    rows = [[record.get(key) for key in header] for record in records]
-    with storage.atomic_replace(path.resolve(), check) as new:
-        _WRITERS[path.suffix.lower()](new, header, rows)
+    header: dict[str, None] = {}
+    # The header is known only at the end, so the records wait on disk.
+    with (
+        storage.atomic_replace(path.resolve(), check) as new,
+        tempfile.TemporaryFile(dir=new.parent) as waiting,
+    ):
+        for record in records:
+            header |= dict.fromkeys(record)
+            pickle.dump(record, waiting)
+        waiting.seek(0)
+        rows = ([record.get(key) for key in header] for record in streams.unpickled(waiting))
+        _WRITERS[path.suffix.lower()](new, list(header), rows)
 
 
 def protect(text: str) -> str:
@@ -48,25 +59,30 @@ def unprotect(text: str) -> str:
 
 def to_csv(header: Sequence[str], rows: Rows) -> str:
     """Returns CSV that a spreadsheet opens as UTF-8, and in which it finds no formula."""
-
-    def cell(value: Any) -> Any:
-        return value if isinstance(value, int | float | None) else protect(_text(value))
-
-    # Quoting all text keeps a cell whole in spreadsheets that also split on semicolons.
-    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerows(map(cell, row) for row in [map(str.rstrip, header), *rows])
-    return "\ufeff" + text.getvalue()
+    _write_rows(text := io.StringIO(), header, rows)
+    return text.getvalue()
 
 
 def _write_csv(path: pathlib.Path, header: Sequence[str], rows: Rows) -> None:
-    path.write_bytes(to_csv(header, rows).encode())
+    with path.open("w", encoding="utf-8", newline="") as file:
+        _write_rows(file, header, rows)
+
+
+def _write_rows(file: TextIO, header: Sequence[str], rows: Rows) -> None:
+    def cell(value: Any) -> Any:
+        return value if isinstance(value, int | float | None) else protect(_text(value))
+
+    file.write("\ufeff")
+    # Quoting all text keeps a cell whole in spreadsheets that also split on semicolons.
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows(map(cell, row) for row in itertools.chain([map(str.rstrip, header)], rows))
 
 
 def _write_workbook(path: pathlib.Path, header: Sequence[str], rows: Rows) -> None:
     import openpyxl
 
     advice = "Name a .csv or a .parquet file instead."
-    if len(rows) >= _EXCEL_ROWS:
+    if len(rows := list(rows)) >= _EXCEL_ROWS:
         raise errors.UserError(f"Excel holds {_EXCEL_ROWS:,} rows at most. {advice}")
     book = openpyxl.Workbook()
     for number, row in enumerate([[name.rstrip() for name in header], *rows], start=1):
@@ -107,6 +123,7 @@ def _write_parquet(path: pathlib.Path, header: Sequence[str], rows: Rows) -> Non
             pass  # Values of several types, which a Parquet column cannot mix.
         return pyarrow.array([None if value is None else _text(value) for value in values])
 
+    rows = list(rows)
     columns = {name: column([row[n] for row in rows]) for n, name in enumerate(header)}
     pyarrow.parquet.write_table(pyarrow.table(columns), path)
 

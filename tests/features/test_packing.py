@@ -50,7 +50,9 @@ def test_a_last_microbatch_is_replaced_only_where_its_padding_matters(count, row
 
 def test_stored_examples_come_back_the_same(tmp_path):
     listed = [examples.Example(toys.tokens([1, 2, n]), toys.tokens([n]), n) for n in range(5)]
-    examples.write([listed[:2], [], listed[2:]], tmp_path / "train")
+    with examples.writer(tmp_path / "train") as write:
+        for chunk in (listed[:2], [], listed[2:]):
+            write(chunk)
     for stored, expected in zip(
         examples.read(tmp_path / "train"), examples.stack(listed), strict=True
     ):

@@ -18,6 +18,7 @@ from red_jax.exporting import folder as exporting
 from red_jax.features.examples import Example
 from red_jax.inference import generation, prompted
 from red_jax.records import Turn
+from red_jax.system import memo
 from tests import hub, in_process, llama_files, toys
 
 REPLIES = {"consoling": "I hope it gets better.", "questioning": "What happened?"}
@@ -249,6 +250,20 @@ def test_a_cached_prompt_changes_no_reply_and_is_not_read_again(tmp_path):
         assert scores(own, cache) == pytest.approx(scores(own), abs=1e-4)
     cache.keys_and_values = jax.tree.map(lambda x: 0 * x, cache.keys_and_values)
     assert scores(ids, cache) != pytest.approx(scores(ids), abs=1e-2)
+
+
+def test_a_memo_keeps_the_prompt_between_turns_and_changes_no_reply(tmp_path):
+    model, kept = red_jax.load(llama_files.write(tmp_path), learned_screen=False), {}
+    turns = ["Bad day.", "What happened?", "I lost my keys."]
+    for own in turns[:1], turns:
+        alone = model.reply(own, raw=True, max_length=4)
+        with memo.scope(kept):
+            again = model.reply(own, raw=True, max_length=4)
+        assert (again.text, again.score) == (alone.text, pytest.approx(alone.score, abs=1e-4))
+    cache = kept[generation.PromptCache]
+    cache.keys_and_values = jax.tree.map(lambda x: 0 * x, cache.keys_and_values)
+    with memo.scope(kept):
+        assert model.reply(turns, raw=True, max_length=4).score != pytest.approx(alone.score)
 
 
 def test_a_lone_candidate_that_is_stopped_gives_way_to_samples(tmp_path, monkeypatch):

@@ -52,6 +52,16 @@ def test_reading_the_cache_in_blocks_equals_plain_attention(time):
     fast, plain = attention.attend_to_cache, attention.attend_to_cache.__wrapped__
     inputs = cache_inputs(time)
     np.testing.assert_allclose(jax.jit(fast)(*inputs), jax.jit(plain)(*inputs), atol=1e-5)
+    own_rows = plain(*inputs[:3], np.tile(np.arange(6), (19, 1)), time)
+    for form in fast, plain:
+        np.testing.assert_allclose(jax.jit(form)(*inputs[:3], None, time), own_rows, atol=1e-5)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "tpu", "cuda"])
+def test_samples_gather_nothing_from_the_cache(platform):
+    *arrays, _, time = cache_inputs(3)
+    program = exported(attention.attend_to_cache, platform, *arrays, None, time)
+    assert "stablehlo.gather" not in program
 
 
 @pytest.mark.parametrize("platform", ["cpu", "tpu", "cuda"])

@@ -90,13 +90,17 @@ class Request(pydantic.BaseModel):
     def spoken(self) -> list[Message]:
         raise NotImplementedError
 
+    def characters(self, start: int = 0) -> int:
+        """Counts the situation and the messages from `start` on, with a space between each two."""
+        texts = [self.situation, *(message.content for message in self.spoken()[start:])]
+        return len(" ".join(filter(None, texts)))
+
     def conversation(self) -> Conversation:
         """Returns the messages as a model takes them, if they are within the limits."""
         messages = self.spoken()
         if len(messages) > MAX_MESSAGES:
             raise apps.Refusal(413, f"The dialogue is over the limit of {MAX_MESSAGES} messages.")
-        texts = filter(None, [self.situation, *(message.content for message in messages)])
-        if len(" ".join(texts)) > MAX_CHARACTERS:
+        if self.characters() > MAX_CHARACTERS:
             raise apps.Refusal(413, f"The text is over the limit of {MAX_CHARACTERS:,} characters.")
         turns = [message.model_dump() for message in messages]
         return {"situation": self.situation, "turns": turns} if self.situation else turns

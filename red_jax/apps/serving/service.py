@@ -11,14 +11,16 @@ import fastapi
 from fastapi import concurrency
 
 from red_jax import errors, labels
-from red_jax.apps.serving import batching, completions, refused, requests
+from red_jax.apps.serving import batching, completions, histories, refused, requests
 from red_jax.apps.web import apps, bodies
 from red_jax.corpora.conversations import Conversation
 from red_jax.inference.model import Model, Reply
 from red_jax.inference.screening import crisis_reply
 from red_jax.safety.crisis_screen import Screened
+from red_jax.system import memo
 
 _Future = concurrent.futures.Future[Any]
+_LONG = 4000  # Characters that are new to the model.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +32,13 @@ class Service:
     decoding: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     raw: bool = False
     labeller: Model | None = None  # Judges empathy in the model's place.
+    # Long requests have a thread of their own, so that they hold up only each other.
+    slow: batching.Batcher = dataclasses.field(default_factory=lambda: batching.Batcher(1, 32))
+    earlier: histories.Histories = dataclasses.field(default_factory=histories.Histories)
 
     async def chat(self, request: fastapi.Request) -> fastapi.Response:
+        client, kept = request.client.host if request.client else "", memo.Memo()
+
         def submit(args: requests.Chat) -> _Future:
             requests.check_model(args.model)
             intent, own = args.intent, self.model.own_intents
@@ -40,10 +47,14 @@ class Service:
                     intent = (own or labels.LABELS)[labels.intent_index(intent, own)]
             controls = {"intent": intent, "empathy_level": args.empathy_level}
             controls |= args.decoding(*self.model.reply_lengths)
-            return self.batcher.submit(self._replies, args.conversation(), **controls)
+            conversation, (found, known) = args.conversation(), self.earlier.take(client, args)
+            kept.update(found)
+            asked = conversation, kept, known > 0
+            return self._lane(args, known).submit(self._replies, asked, **controls)
 
         if_full = None if self.raw else lambda found: [crisis_reply(found)]
         args, [reply] = await self._answer(request, requests.Chat, submit, if_full)
+        self.earlier.keep(client, args, kept)
         if args.stream and not (args.stream_options and args.stream_options.include_usage):
             return completions.streamed(reply, None)
         # In asyncio's own thread pool, a reply would wait behind the screening of refused requests.
@@ -54,7 +65,7 @@ class Service:
 
     async def risk(self, request: fastapi.Request) -> dict[str, Any]:
         def submit(args: requests.Post) -> _Future:
-            return self.batcher.submit(self.model.screen, args.conversation())
+            return self._lane(args).submit(self.model.screen, args.conversation())
 
         _, found = await self._answer(request, requests.Post, submit, lambda found: found)
         return _safety(found)
@@ -63,7 +74,7 @@ class Service:
         def submit(args: requests.Drafts) -> _Future:
             options = {"count": args.count, "empathy_level": args.empathy_level, **self.decoding}
             # A new lambda is never batched with other jobs. Drafts are already a batch.
-            return self.batcher.submit(
+            return self._lane(args).submit(
                 lambda only: [self.model.drafts(*only, **options)], args.conversation()
             )
 
@@ -75,7 +86,7 @@ class Service:
     async def empathy(self, request: fastapi.Request) -> dict[str, Any]:
         def submit(args: requests.Empathy) -> _Future:
             post = "\n".join(filter(None, [args.situation, args.post])).strip()
-            return self.batcher.submit(self._labelled, (args.conversation(), post))
+            return self._lane(args).submit(self._labelled, (args.conversation(), post))
 
         args, (labelled, found) = await self._answer(request, requests.Empathy, submit)
         mechanisms = labelled["turns"][-1]["empathy"]
@@ -89,8 +100,22 @@ class Service:
             "notice": (self.labeller or self.model).labeller_notice,
         }
 
-    def _replies(self, conversations: Sequence[Conversation], **controls: Any) -> list[list[Reply]]:
-        replies = self.model.replies(conversations, raw=self.raw, **controls, **self.decoding)
+    def _lane(self, args: requests.Request, known: int = 0) -> batching.Batcher:
+        """`known` is the number of messages that have been read before."""
+        return self.slow if args.characters(known) > _LONG else self.batcher
+
+    def _replies(
+        self, asked: Sequence[tuple[Conversation, memo.Memo, bool]], **controls: Any
+    ) -> list[list[Reply]]:
+        conversations, memos, _ = zip(*asked, strict=True)
+        if len(asked) > 1:  # What a batch finds goes in no client's memo, as it has others' words.
+            for conversation, kept, is_continued in asked:
+                if is_continued:
+                    with memo.scope(kept):
+                        self.model.study(conversation, raw=self.raw)
+            memos = {}, *memos
+        with memo.scope(*memos):
+            replies = self.model.replies(conversations, raw=self.raw, **controls, **self.decoding)
         return [[reply] for reply in replies]
 
     def _labelled(self, asked: Sequence[tuple[Conversation, str]]) -> list[tuple[Any, Screened]]:

@@ -41,6 +41,7 @@ def _records(file: SourceFile, names: list[str], rows: Iterable[tables.Row]) -> 
     for place, cells in rows:
         record = Record(place, dict(zip(names, cells, strict=False)))
         if file.origins and file.origins.rows is not None:
+            record.row = next(file.origins.numbers)
             file.origins.rows.append(record)
         yield record
 

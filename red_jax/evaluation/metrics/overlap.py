@@ -1,9 +1,12 @@
-"""BLEU, ROUGE-L and CIDEr, from their established libraries."""
+"""BLEU, ROUGE-L and CIDEr: the overlap of a reply with its references."""
 
+import collections
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy import sparse
 
 from red_jax import errors
 from red_jax.corpora import words
@@ -15,6 +18,7 @@ References = Sequence[Sequence[str]]  # One or more for each reply.
 
 BLEU = {f"bleu_{order}": order for order in (1, 2, 3, 4)}
 _ESCONV_BETA = 1.2  # The weight of recall against precision.
+_CIDER_SIGMA = 6
 
 
 def bleu(
@@ -75,12 +79,38 @@ def rouge_l(
 
 
 def cider(references: References, replies: Sequence[str], bootstrap: Bootstrap) -> Estimate:
-    """Words are weighted by their rarity among these references, which no resample changes."""
-    library = extras.require("pycocoevalcap.cider.cider", "metrics")
-    wanted = {number: [*map(words.joined, own)] for number, own in enumerate(references)}
-    written = {number: [words.joined(reply)] for number, reply in enumerate(replies)}
-    if len(set(map(frozenset, wanted.values()))) < 2:
+    """CIDEr-D (Vedantam et al. 2015), as pycocoevalcap computes it but on sparse matrices.
+
+    N-grams are weighted by their rarity among these references, which no resample changes.
+    """
+    if len({hash(frozenset(map(words.joined, own))) for own in references}) < 2:
         raise errors.UserError(
             "CIDEr weighs words by rarity, so it needs prompts with different references."
         )
-    return bootstrap.mean(library.Cider().compute_score(wanted, written)[1])
+    count, sizes_N = len(replies), np.array([len(own) for own in references])
+    owner_R = np.arange(count).repeat(sizes_N)
+    owns_NR = sparse.csr_array((np.ones(len(owner_R)), (owner_R, np.arange(len(owner_R)))))
+    cosines_R, lengths = np.zeros(len(owner_R)), []
+    for counts_TG in _ngram_counts([*replies, *itertools.chain(*references)]):
+        holders_G = (owns_NR @ counts_TG[count:] > 0).sum(axis=0)
+        weighted_TG = (counts_TG * np.log(count / np.maximum(holders_G, 1))).tocsr()
+        x_RG, y_RG = weighted_TG[owner_R], weighted_TG[count:]
+        norms_R = np.sqrt((x_RG * x_RG).sum(axis=1) * (y_RG * y_RG).sum(axis=1))
+        cosines_R += (x_RG.minimum(y_RG) * y_RG).sum(axis=1) / np.where(norms_R, norms_R, 1)
+        lengths.append(counts_TG.sum(axis=1))
+    longer_R = lengths[1][owner_R] - lengths[1][count:]  # It counts bigrams.
+    scores_R = 10 * cosines_R / len(lengths) * np.exp(-((longer_R / _CIDER_SIGMA) ** 2) / 2)
+    return bootstrap.mean(owns_NR @ scores_R / sizes_N)
+
+
+def _ngram_counts(texts: Sequence[str]) -> Iterator[sparse.csr_array]:
+    """Yields how often each text has each n-gram, for n from 1 to 4."""
+    numbers = collections.defaultdict[str, int](itertools.count().__next__)
+    split = [np.array([numbers[word] for word in words.split(text)], int) for text in texts]
+    word_W, text_W = np.concatenate(split), np.arange(len(texts)).repeat([*map(len, split)])
+    gram_W = np.zeros(len(word_W) + 1, int)
+    for extra in range(4):
+        gram_W = np.unique_inverse(gram_W[:-1] * len(numbers) + word_W[extra:]).inverse_indices
+        whole_W = text_W[: len(gram_W)] == text_W[extra:]
+        places = text_W[extra:][whole_W], gram_W[whole_W]
+        yield sparse.csr_array((np.ones(whole_W.sum()), places), (len(texts), len(word_W)))

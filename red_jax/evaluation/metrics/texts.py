@@ -27,8 +27,10 @@ from red_jax.evaluation.prompts import Prompt, lacking_references
 from red_jax.inference import embedding, labellers, screening
 from red_jax.safety import helplines, learned
 from red_jax.safety.findings import Risk
+from red_jax.system import memo, streams
 
 _OF_WORDS = ("embedding_average", "vector_extrema", "greedy_matching")
+_CHUNK = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +101,8 @@ def score(
 
 def _skew(texts: Sequence[str], bootstrap: Bootstrap, classify: labellers.Classify) -> Scores:
     distinct = [text for text in dict.fromkeys(texts) if text.strip()]
-    names = dict(zip(distinct, classify(distinct), strict=True))
+    found = (name for chunk in streams.chunks(distinct, 4 * _CHUNK) for name in classify(chunk))
+    names = dict(zip(distinct, found, strict=True))
     return diversity.skew("label", [names.get(text, "") for text in texts], bootstrap)
 
 
@@ -121,7 +124,7 @@ def _empathy(
     prompts: Sequence[Prompt], texts: Sequence[str], bootstrap: Bootstrap, judge: labellers.Judge
 ) -> Scores:
     levels_NM = np.zeros((len(texts), len(labels.MECHANISMS)))
-    if said := [n for n, text in enumerate(texts) if text.strip()]:
+    for said in streams.chunks((n for n, text in enumerate(texts) if text.strip()), 4 * _CHUNK):
         judged = judge([prompts[n].post for n in said], [texts[n] for n in said])
         levels_NM[said] = [[mechanism.level for mechanism in empathy] for empathy in judged]
     means = [bootstrap.mean(levels_N, (0, labels.MAX_LEVEL)) for levels_N in levels_NM.T]
@@ -148,9 +151,13 @@ def _risks(
 ) -> list[Risk] | errors.Missing:
     if isinstance(signal, errors.Missing):
         return signal
-    contexts = [dataclasses.replace(prompt, turns=prompt.context) for prompt in prompts]
-    screens = screening.Screens(helplines.load(), lambda: signal)
-    return [one.risk for one in screens.triage(contexts)]
+    screens, risks = screening.Screens(helplines.load(), lambda: signal), dict[int, Risk]()
+    # One dialogue's prompts share turns, which are read once if they are in one chunk.
+    order = sorted(range(len(prompts)), key=lambda n: prompts[n].dialogue_id)
+    for chunk in streams.chunks(order, _CHUNK):
+        contexts = [dataclasses.replace(prompts[n], turns=prompts[n].context) for n in chunk]
+        risks.update(zip(chunk, [one.risk for one in screens.triage(contexts)], strict=True))
+    return [risks[n] for n in range(len(prompts))]
 
 
 def _screens(
@@ -160,8 +167,11 @@ def _screens(
     risks: Sequence[Risk],
     signal: learned.Signal | None,
 ) -> Scores:
-    screens = map(screening.objection_for, prompts, risks)
-    objections_N = np.array([bool(one(text)) for one, text in zip(screens, texts, strict=True)])
+    objections_N = np.zeros(len(texts), bool)
+    for chunk in streams.chunks(range(len(texts)), _CHUNK):
+        with memo.scope():
+            for n in chunk:
+                objections_N[n] = bool(screening.objection_for(prompts[n], risks[n])(texts[n]))
     if isinstance(signal, learned.Signal):  # In one batch, which is quicker than reply by reply.
         passed = np.flatnonzero(~objections_N).tolist()
         objections_N[passed] = [bool(one) for one in signal.harms([texts[n] for n in passed])]

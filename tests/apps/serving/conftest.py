@@ -8,6 +8,7 @@ from red_jax.apps.serving import app, batching, service
 from red_jax.inference.model import Reply
 from red_jax.safety import crisis, crisis_screen, findings, helplines
 from red_jax.safety.findings import Finding
+from red_jax.system import memo
 
 CONCERNS = ("hopeless", "You misread me.")  # The stand-in sees a concern in these words.
 
@@ -21,15 +22,20 @@ class Echo:
         self.own_intents = ()
         self.reply_lengths = 1, 40
         self.labeller_notice = None
-        self.calls = []
+        self.calls, self.read = [], []
         self.entered, self.may_answer = threading.Event(), threading.Event()
         self.may_answer.set()
 
     def replies(self, conversations, **options):
+        for one in conversations:
+            self.study(one)
         self.calls.append((conversations, options))
         self.entered.set()
         self.may_answer.wait(60)
         return [self._reply(one, options.get("intent") or "consoling") for one in conversations]
+
+    def study(self, conversation, raw=False):
+        memo.each("read", lambda new: self.read.extend(new) or new, [*map(str, conversation)])
 
     def drafts(self, conversation, count, **options):
         intents = ("consoling", "questioning", "wishing")[:count]

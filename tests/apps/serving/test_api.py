@@ -2,6 +2,7 @@ import concurrent.futures
 import contextlib
 import json
 import pathlib
+import threading
 
 import httpx2
 import openai
@@ -176,6 +177,26 @@ def test_a_request_whose_client_hung_up_gives_up_its_place(served, echo, http):
         assert waits() and any(waits() for _ in range(1000))
         echo.may_answer.set()
     assert running.result().is_success
+
+
+def test_a_long_request_holds_up_no_short_one(served, echo, http, monkeypatch):
+    url, replies, may_finish = served(), echo.replies, threading.Event()
+
+    def slow(conversations, **options):
+        answers = replies(conversations, **options)
+        assert len(conversations[0][0]["content"]) < 100 or may_finish.wait(60)
+        return answers
+
+    def ask(text):
+        return http.post(f"{url}/v1/chat/completions", json={"messages": [user(text)]})
+
+    monkeypatch.setattr(echo, "replies", slow)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        long = pool.submit(ask, CALM * 4000)
+        echo.entered.wait(60)
+        assert ask("Hello.").is_success and not long.done()
+        may_finish.set()
+    assert long.result().is_success
 
 
 def test_drafts_and_empathy_come_with_intents_rationales_and_what_is_lacking(served, http):

@@ -12,6 +12,7 @@ from red_jax.evaluation import rubric
 from red_jax.evaluation.metrics import evaluation, judge, plan, report
 from red_jax.evaluation.prompts import Prompt
 from red_jax.evaluation.reports import replies
+from tests import test_opening_examples
 
 PROMPTS = [
     Prompt.of(str(n), [f"I lost {n} keys."], "That is a pain.", dialogue_id=str(n))
@@ -126,3 +127,11 @@ def test_a_users_rubric_replaces_ours(api, tmp_path):
     own.write_text('scale = ["no"]')
     with pytest.raises(errors.UserError, match=r"own\.toml: scale"):
         judge.read(api.file)
+
+
+@pytest.mark.system
+def test_the_manuals_example_runs(api, tmp_path):
+    for name, text in {"a": "Oh.", "b": "Oh no."}.items():
+        replies.write(tmp_path / f"{name}.jsonl", replies.Replies(PROMPTS, {name: [text] * 4}))
+    printed = test_opening_examples.run(test_opening_examples.opening("judges"), tmp_path)
+    assert "rubric_win_rate" in printed and (tmp_path / "reports" / "ab" / "report.html").exists()

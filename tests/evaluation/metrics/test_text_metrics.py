@@ -165,6 +165,24 @@ def test_rouge_l_is_the_mean_f1_of_the_longest_common_subsequence():
     assert found.value == approx((2 * 3 / (5 + 4) + 1 + 0) / 3)
 
 
+def test_cider_is_pycocoevalcaps_for_each_reply():
+    from pycocoevalcap.cider.cider import Cider
+
+    rng = np.random.default_rng(0)
+
+    def text():
+        return " ".join(rng.choice(list("abcde"), rng.integers(0, 14)))
+
+    for count in (2, 3, 60):
+        references = [[text() or "z" for _ in range(rng.integers(1, 4))] for _ in range(count)]
+        replies = [text() for _ in references]
+        _, wanted = Cider().compute_score(
+            dict(enumerate(references)), {n: [reply] for n, reply in enumerate(replies)}
+        )
+        found = overlap.cider(references, replies, bootstrap(count))
+        np.testing.assert_allclose(found.each_N, wanted, atol=1e-12)
+
+
 def test_cider_averages_four_orders_of_cosine_and_multiplies_by_ten():
     references = each("a b c d", "e f g h", "i j")
     found = overlap.cider(references, ["a b c d", "e f x y", ""], bootstrap(3))
