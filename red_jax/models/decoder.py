@@ -82,10 +82,14 @@ class Decoder(LanguageModel):
 
     @nn.nowrap
     def empty_cache(self, params: Params, prompts: int, length: int, device: Any = None) -> Any:
-        """Returns keys and values `[B, L, J, N, G]` with room for prompts of `length` tokens."""
+        """Returns keys and values `[B * J, L, N, G]` with room for prompts of `length` tokens.
+
+        A list of layers gets a list of `[B * J, N, G]`, which is what a product takes. With any
+        axis of size 1, XLA's CPU backend would copy the whole cache at each step.
+        """
         sizes, is_list = self.architecture, isinstance(params[lora.BASE]["layers"], list)
         layers, size = len(sizes.layers), length + -length % _PREFILL_CHUNKS[is_list]
-        shape = prompts, 1 if is_list else layers, sizes.kv_heads, size, sizes.head_width
+        shape = prompts * sizes.kv_heads, *[layers] * (not is_list), size, sizes.head_width
         cache = Memory(*[jnp.zeros(shape, self.dtype, device=device)] * 2)
         return [cache] * layers if is_list else cache
 
@@ -94,7 +98,7 @@ class Decoder(LanguageModel):
 
         It reads in chunks, so that one program serves any length, and skips padding.
         """
-        chunk, size = _PREFILL_CHUNKS[isinstance(cache, list)], jax.tree.leaves(cache)[0].shape[3]
+        chunk, size = _PREFILL_CHUNKS[isinstance(cache, list)], jax.tree.leaves(cache)[0].shape[-2]
         id_BS = jnp.pad(context.id, ((0, 0), (0, size - context.id.shape[1])))
         last_B = (context.slot > 0).sum(axis=1) - 1
 
@@ -126,7 +130,7 @@ class Decoder(LanguageModel):
         if cache is None:
             empty = self.empty_cache(self._params(), *context.id.shape)
             cache = self.read_prompts(context, empty, 0 * position_B)
-        room = [(0, 0)] * 3 + [(0, length * beams), (0, 0)]
+        room = [(0, 0)] * (2 - isinstance(cache, list)) + [(0, length * beams), (0, 0)]
         last_B = jnp.asarray(context.id)[jnp.arange(len(position_B)), position_B]
         return Prompt(last_B, position_B, length), jax.tree.map(lambda x: jnp.pad(x, room), cache)
 
@@ -142,7 +146,7 @@ class Decoder(LanguageModel):
         (prompts, beams), length = last_BK.shape, prompt.length
         if ancestry_BKT is None:
             ancestry_BKT = jnp.broadcast_to(jnp.arange(beams)[:, None], (prompts, beams, length))
-        size = jax.tree.leaves(cache)[0].shape[3] - length * beams
+        size = jax.tree.leaves(cache)[0].shape[-2] - length * beams
         first_B1, column_BS = prompt.position_B[:, None], jnp.tile(jnp.arange(size), (prompts, 1))
         position_BN = jnp.hstack([column_BS, first_B1 + jnp.arange(length).repeat(beams)])
         in_prompt_BKS = (column_BS < first_B1)[:, None].repeat(beams, axis=1)
@@ -218,12 +222,8 @@ class Decoder(LanguageModel):
             def attend(query_BHTG: jax.Array, memory: Memory) -> tuple[jax.Array, Any]:
                 extended = cache
                 if cached:
-                    corner = 0, place, 0, start, 0
-                    write = jax.lax.dynamic_update_slice
-                    extended = jax.tree.map(
-                        lambda x, y: write(x, y[:, None], corner), cache, memory
-                    )
-                    memory = jax.tree.map(lambda x: x[:, place], extended)
+                    written = map(functools.partial(_write, (*place, start)), cache, memory)
+                    extended, memory = map(Memory._make, zip(*written, strict=True))
                 return self.attend(query_BHTG, memory, _pick(masks, kind), cached=cached), extended
 
             return _layer(sizes, weights, x_BTD, _pick(turns, kind), attend, cached)
@@ -235,11 +235,19 @@ class Decoder(LanguageModel):
         if isinstance(layers, list):
             cache = list(cache or [None] * len(layers))
             for n, weights in enumerate(layers):
-                x_BTD, cache[n] = run(x_BTD, cache[n], weights, kind_L[n], 0)
+                x_BTD, cache[n] = run(x_BTD, cache[n], weights, kind_L[n], ())
         else:
-            each: Any = layers, kind_L, jnp.arange(len(kind_L))
+            each: Any = layers, kind_L, (jnp.arange(len(kind_L)),)
             (x_BTD, cache), _ = jax.lax.scan(lambda c, x: (run(*c, *x), None), (x_BTD, cache), each)
         return _norm(sizes, base["norm"], x_BTD), cache
+
+
+def _write(corner: Any, cache: jax.Array, new_BJTG: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Puts tokens at a layer, if the cache has several, and a column. Also returns that layer."""
+    (*layer, _), (rows, heads, length, width) = corner, new_BJTG.shape
+    new = new_BJTG.reshape(rows * heads, *[1] * len(layer), length, width)
+    cache = jax.lax.dynamic_update_slice(cache, new, (0, *corner, 0))
+    return cache, cache[:, *layer].reshape(rows, heads, -1, width)
 
 
 def _layer(

@@ -59,7 +59,7 @@ def _describe(origin: Mapping[str, Any]) -> str:
         return "taken from a saved model that has no record of what it was trained on."
     start = f"`{origin['start']}`" if origin["start"] else "scratch"
     if "start_commit" in origin:
-        start += f" at commit {origin['start_commit'][:12]}"
+        start = f"`{origin['start'].partition('@')[0]}` at commit {origin['start_commit'][:12]}"
     if "embeddings" in origin:
         start = f"the token embeddings of `{origin['embeddings']}`"
     taken = "taken from another saved model, where it " if origin.get("borrowed") else ""
