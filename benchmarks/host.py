@@ -13,7 +13,6 @@ import multiprocessing
 import os
 import pathlib
 import random
-import resource
 import runpy
 import sys
 import tempfile
@@ -107,9 +106,7 @@ WORK = {
 
 def _cost(name: str, folder: pathlib.Path, model: str) -> tuple[float, float]:
     WORK[name](folder, model)
-    return time.thread_time(), resource.getrusage(
-        resource.RUSAGE_SELF
-    ).ru_maxrss * resources.KILOBYTE
+    return time.thread_time(), 1e9 * resources.peak_gb()
 
 
 def main(words: Sequence[str]) -> None:

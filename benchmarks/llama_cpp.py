@@ -65,7 +65,8 @@ def _best_options(file: pathlib.Path) -> str:
     return (
         f"--threads {best['n_threads']} --ubatch-size {best['n_ubatch']} --ctx-size 512 "
         f"--parallel 1 --flash-attn {'on' if best['flash_attn'] else 'off'}"
-        + " --no-op-offload" * bool(best["no_op_offload"])
+        + " --no-op-offload"
+        * bool(best["no_op_offload"])
     )
 
 

@@ -10,12 +10,13 @@ import csv
 import functools
 import statistics
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 from absl import flags
 
 import red_jax
-from benchmarks import timing
+from benchmarks import resources, timing
 from red_jax import cli, errors, labels, records
 from red_jax.corpora import downloads
 from red_jax.evaluation.metrics import specificity
@@ -24,9 +25,11 @@ from red_jax.inference import embedding, labellers, reranking
 from red_jax.inference.model import Model
 from red_jax.runtime import hardware
 
-_MODEL = flags.DEFINE_string("model", None, "A saved EPIMEED+.")
+_WORK = ["specificity", "controls", "latency", "int8"]
+_ONLY = flags.DEFINE_multi_enum("only", _WORK[:-1], _WORK, "What to measure.")
+_MODEL = flags.DEFINE_string("model", "included", "A saved EPIMEED+.")
 _SPLIT = flags.DEFINE_enum("split", "test", ["validation", "test"], "Tune on validation only.")
-_CONTROLLED = flags.DEFINE_integer("controlled", 8, "Prompts for each intent and each level.", 0)
+_CONTROLLED = flags.DEFINE_integer("controlled", 8, "Prompts for each intent and each level.", 1)
 _GOOD_NEWS = 32
 
 
@@ -46,11 +49,21 @@ def situations(split: str, emotions: Collection[str], count: int) -> list[str]:
 
 def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
-    if not _MODEL.value:
-        raise errors.UserError("Give --model.")
     hardware.prepare_process()
-    model = red_jax.load(_MODEL.value, learned_screen=False)
+    model = red_jax.load(_MODEL.value)
     prompts = situations(_SPLIT.value, labels.UNPLEASANT, specificity.POOL)
+    few = prompts[: _CONTROLLED.value]
+    if "latency" in _ONLY.value:
+        _latency(model, prompts)
+    if "controls" in _ONLY.value:
+        _controls(model, few)
+    if "int8" in _ONLY.value:
+        _int8(model, few)
+    if "specificity" in _ONLY.value:
+        _specificity(model, prompts)
+
+
+def _specificity(model: Model, prompts: Sequence[str]) -> None:
     replies = _answer(model, prompts)
     _answer(model, situations(_SPLIT.value, labels.PLEASANT, _GOOD_NEWS))
 
@@ -66,13 +79,10 @@ def main(words: Sequence[str]) -> None:
     print("Distinct:", len(set(replies)))
     print("Copied:", sum(reranking.copies(r, [p]) for p, r in zip(prompts, replies, strict=True)))
     print("Words:", statistics.mean(len(reply.split()) for reply in replies))
-    if _CONTROLLED.value:
-        _controls(model, prompts[: _CONTROLLED.value])
-    _latency(model, prompts)
 
 
-def _answer(model: Model, prompts: Sequence[str]) -> list[str]:
-    replies = model.replies(prompts)
+def _answer(model: Model, prompts: Sequence[str], **controls: Any) -> list[str]:
+    replies = model.replies(prompts, **controls)
     for number, (prompt, reply) in enumerate(zip(prompts, replies, strict=True), start=1):
         print(f"{number}. {prompt}\n    {'[crisis]' if reply.crisis else reply.text}", flush=True)
     return [reply.text for reply in replies]
@@ -83,12 +93,24 @@ def _controls(model: Model, prompts: Sequence[str]) -> None:
     classify = labellers.EmoBert(model.network("emobert"))
     judge = labellers.Epitome(model.network("epitome"))
     for intent in labels.INTENTS[:-1]:
-        found = classify([reply.text for reply in model.replies(prompts, intent=intent)])
+        found = classify(_answer(model, prompts, intent=intent))
         print(f"Intent {intent}: {found.count(intent)} of {len(found)}", flush=True)
     for level in range(labels.MAX_COMMUNICATION + 1):
-        texts = [reply.text for reply in model.replies(prompts, empathy_level=level)]
+        texts = _answer(model, prompts, empathy_level=level)
         totals = [sum(one.level for one in empathy) for empathy in judge(prompts, texts)]
         print(f"Level {level}: EPITOME's total is {np.mean(totals):.2f}", flush=True)
+
+
+def _int8(model: Model, prompts: Sequence[str]) -> None:
+    """Compares greedy replies with those in float32, up to the first token that differs."""
+    exact, changed, compared = red_jax.load(_MODEL.value, precision="float32"), 0, 0
+    for prompt in prompts:
+        own = model.reply(prompt, raw=True)
+        other = exact.reply(prompt, raw=True, intent=own.intent, empathy_level=own.empathy_level)
+        (a, _), (b, _) = model.network("generator").part.tokenizer.encode([own.text, other.text])
+        compared += 1 + int(np.cumprod(a[: len(b)] == b[: len(a)]).sum())
+        changed += own.text != other.text
+    print(f"int8 changed {changed} of {compared} greedy tokens", flush=True)
 
 
 def _latency(model: Model, prompts: Sequence[str]) -> None:
@@ -98,6 +120,7 @@ def _latency(model: Model, prompts: Sequence[str]) -> None:
     posts = [tokenizer.decode(ids[:100].tolist()) for ids, _ in joined]
     seconds = [timing.clock(functools.partial(model.reply, post)) for post in posts][1:]
     print("Seconds for a warm reply:", ", ".join(f"{one:.1f}" for one in sorted(seconds)))
+    print("Peak GB:", round(resources.peak_gb(), 2), flush=True)
 
 
 if __name__ == "__main__":

@@ -26,12 +26,14 @@ from red_jax.runtime import hardware
 from red_jax.system import storage
 from red_jax.training import loader, step
 
-_WORK = ["update", "growth", "startup"]
-_ONLY = flags.DEFINE_multi_enum("only", _WORK, _WORK, "What to measure.")
-KILOBYTE = 1 if sys.platform == "darwin" else 1024  # The unit of ru_maxrss.
+_KILOBYTE = 1 if sys.platform == "darwin" else 1024  # The unit of ru_maxrss.
 _ONE_STEP = [
     f"--config.{part}train.max_steps=1" for part in ("", "emobert.", "epitome.", "predictor.")
 ]
+
+
+def peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _KILOBYTE / 1e9
 
 
 def update() -> dict[str, Any]:
@@ -47,7 +49,7 @@ def update() -> dict[str, Any]:
     return {
         "examples_in_an_update": schedule.batch_size,
         "examples_assembled_per_second": round(200 * schedule.batch_size / seconds),
-        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KILOBYTE / 1e9,
+        "peak_gb": peak_gb(),
     }
 
 
@@ -102,21 +104,23 @@ def _command(cache: pathlib.Path, name: str, *words: str) -> dict[str, float]:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"red_jax.{name} failed.")
-    return {"seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss * KILOBYTE / 1e9}
+    return {"seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss * _KILOBYTE / 1e9}
 
 
 def main(words: Sequence[str]) -> None:
     cli.refuse_words(words)
-    results = {}
+    results, only = {}, flags.FLAGS.only
     for measure in (growth, startup):
-        if measure.__name__ in _ONLY.value:
+        if measure.__name__ in only:
             with tempfile.TemporaryDirectory() as folder:
                 results[measure.__name__] = measure(pathlib.Path(folder))
-    if "update" in _ONLY.value:
+    if "update" in only:
         hardware.prepare_process()
         results["update"] = update()
     print(json.dumps(results, indent=2))
 
 
 if __name__ == "__main__":
+    work = ["update", "growth", "startup"]
+    flags.DEFINE_multi_enum("only", work, work, "What to measure.")
     cli.run(main)

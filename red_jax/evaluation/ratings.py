@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import math
 import pathlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -132,7 +133,8 @@ def _rows(path: pathlib.Path) -> Iterator[tuple[str, str, str, dict[str, float]]
         if not plain.get(key):
             raise file.error(place, f"`{heading}` is empty.")
         rater = next(filter(None, map(plain.get, _RATERS)), "")
-        yield plain[key], plain.get("system", ""), rater, scores
+        name = re.sub(r"^(\d+)\.0$", r"\1", plain[key])  # As a data frame with gaps writes it.
+        yield name, plain.get("system", ""), rater, scores
 
 
 def _named(row: flat_files.Row) -> dict[str, str]:

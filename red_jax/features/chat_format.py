@@ -13,6 +13,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -79,6 +80,13 @@ class ChatFeaturiser(Featuriser):
     @functools.cached_property
     def longest_controls(self) -> int:
         return max(len(tokens) for levels in self.controls for tokens in levels)
+
+    def first_reply(self, written: str) -> str:
+        """A decoder that fails to stop may write new controls, which no reader should see."""
+        line = re.escape(self.controls_text("INTENT", "LEVEL"))
+        line = line.replace("LEVEL", r"\d")
+        line = line.replace("INTENT", f"(?:{'|'.join(map(re.escape, self.features.intents))})")
+        return re.split(rf"\s*\n{line}", written)[0] if line else written
 
     def prompt(self, context: np.ndarray, intent: int, level: int) -> Example:
         tokens = np.concatenate([context, self.controls[intent][level]])

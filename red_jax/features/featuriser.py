@@ -116,6 +116,10 @@ class Featuriser:
         """Returns what a generator is given in order to answer with that intent and level."""
         return Example(context, label=intent, communication=level)
 
+    def first_reply(self, written: str) -> str:
+        """Returns what a generator wrote, up to where it begins another reply."""
+        return written
+
     def contexts(self, dialogues: Sequence[Dialogue]) -> list[Context]:
         """Returns what the encoder reads in order to answer each dialogue's last turn."""
         limit = self.features.context_length

@@ -105,6 +105,10 @@ class Responder:
             for n, controls in zip(owners, self._controls(dialogues, asked, cache), strict=True)
         ]
         found = self._decoder.generate(prompts, decoding, cache=cache)
+        for candidates in found:
+            for n, one in enumerate(candidates):
+                if (text := featuriser.first_reply(one.text)) != one.text:
+                    candidates[n] = one._replace(text=text, cut_off=False)
         if decoding.rerank:
             if "epitome" not in self._networks:
                 raise errors.UserError("rerank needs the labellers of a trained model.")

@@ -274,3 +274,12 @@ def test_a_lone_candidate_that_is_stopped_gives_way_to_samples(tmp_path, monkeyp
     monkeypatch.setattr(generation.TextGenerator, "generate", generate)
     model = red_jax.load(llama_files.write(tmp_path), learned_screen=False)
     assert model.reply("Bad day.", method="beam", beam_size=1).text == "What happened?"
+
+
+def test_a_reply_ends_where_the_decoder_writes_new_controls(fine_tune, monkeypatch):
+    model = red_jax.load(fine_tune("run", {"train.max_steps": 1}), learned_screen=False)
+    first = "I'm here.\n(sadly, so are they)"
+    written = generation.Candidate(f"{first}\n\n(encouraging, empathy 2)\nYou can", 0.0, True)
+    monkeypatch.setattr(generation.TextGenerator, "generate", lambda *_, **__: [[written]])
+    reply = model.reply("Bad day.", raw=True, rerank=False)
+    assert (reply.text, reply.cut_off) == (first, False)

@@ -115,3 +115,8 @@ def test_a_stored_study_is_enough_for_a_report(tmp_path):
     found = evaluation.run(plan.make([], [], None, "test", None), options)
     report.write(found, tmp_path)
     assert ("grade", "length", agreement.RATERS) in rows(found.agreement) and not found.scores
+
+
+def test_an_id_that_a_data_frame_wrote_as_a_float_names_its_dialogue(tmp_path):
+    found = ratings.read([table(tmp_path / "ann.csv", "id,warm", ["1.0", 3])], ANSWERED)
+    assert [prompt.id for prompt, _ in found.replies["1", ""]] == ["1/2", "1/3"]
