@@ -151,14 +151,16 @@ def test_a_warning_and_a_reply_outlast_an_edit_until_the_new_post_is_screened(se
     expect(page.locator(".draft")).to_have_attribute("aria-pressed", "true")
     expect(page.get_by_text("for an earlier post")).to_be_hidden()
 
-    page.route("**/v1/risk", lambda route: route.abort(), times=1)
-    post.fill("The bus was late.")
+    page.route("**/v1/risk", lambda route: route.abort())
+    with page.expect_event("requestfailed", lambda request: "bus" in request.post_data):
+        post.fill("The bus was late.")
     expect(page.locator("#risk-problem")).to_contain_text("has not been checked for a crisis")
     page.get_by_role("link", name="Chat").click()
     chat(page, "Hello.")
     expect(page.locator(".listener")).to_be_visible()
     page.get_by_role("link", name="Draft a reply").click()
     expect(warning).to_be_visible()
+    page.unroute("**/v1/risk")
     page.get_by_role("button", name="Try again").click()
     expect(warning).to_be_hidden()
     expect(page.locator("#risk-problem")).to_be_hidden()
