@@ -45,16 +45,19 @@ class Labelling:
 def validate(source: str, columns: Sequence[str], output: str | None) -> Labelling:
     """Reads the whole source first, so that a bad line fails before any work or output."""
     named = input_source.parse_columns(columns)
-    rows, table = collections.deque[Record](), outputs.OwnRows()
-    summary, origins = Summary(for_training=False), Origins(rows=rows)
+    rows = collections.deque[Record]()
+    table = outputs.OwnRows() if table_files.is_table(output) else None
+    summary, origins = Summary(for_training=False), Origins(rows=rows if table else None)
     lone_replies, is_ours = 0, True
     for dialogue in sources.read(source, named, summary=summary, origins=origins):
         origin = origins.take()
-        table.survey(origin, rows)
+        if table:
+            table.survey(origin, rows)
         is_ours &= origin is not None and origin.fields.get("messages") == "turns"
         if len(dialogue.turns) == 1:
             lone_replies += outputs.is_lone_reply(jsonl.to_json(dialogue), origin)
-    table.survey(None, rows)
+    if table:
+        table.survey(None, rows)
     summary.log()
     if lone_replies:
         _LOG.warning(
@@ -63,13 +66,13 @@ def validate(source: str, columns: Sequence[str], output: str | None) -> Labelli
             "are left empty. Reactions and explorations are judged from the reply alone, though "
             "the classifier was trained with posts. Add a `prompt` column to score everything."
         )
-    path, is_table = pathlib.Path(source).expanduser(), table_files.is_table(output)
+    path = pathlib.Path(source).expanduser()
     is_lines = path.suffix.lower() in (".jsonl", ".ndjson") and path.is_file()
     is_file = bool(output) and overwrites.descriptor(pathlib.Path(output or "")) is None
-    keeps_all = is_ours and is_lines and is_file and not (is_table or named or summary.counts)
-    origins = Origins(rows=rows if is_table and table.fit else None)
+    keeps_all = is_ours and is_lines and is_file and not (table or named or summary.counts)
+    origins = Origins(rows=rows if table and table.fit else None)
     checked = input_source.ValidatedSource(
         summary.sizes.total(), lambda: sources.read(source, named, origins=origins)
     )
     keeps_all = keeps_all and not text_files.is_compressed(path)
-    return Labelling(checked, origins, keeps_all, table if is_table else None)
+    return Labelling(checked, origins, keeps_all, table)
