@@ -16,6 +16,7 @@ import red_jax
 from red_jax import cli, errors, labels
 from red_jax.cli import safety_flags
 from red_jax.safety import crisis
+from red_jax.system import memo
 
 if TYPE_CHECKING:
     from red_jax.inference.model import Reply
@@ -38,6 +39,7 @@ class Chat:
     controls: dict[str, Any] = dataclasses.field(default_factory=dict)
     offered: str | None = None  # The help that is still in view.
     own_intents: Sequence[str] = ()
+    read: memo.Memo = dataclasses.field(default_factory=dict)  # So that each turn is read once.
 
     def answer(self, line: str) -> str:
         """Returns what to show for a line. A mistake changes nothing, and the chat goes on."""
@@ -48,7 +50,8 @@ class Chat:
             return f"error: {error}"
 
     def _respond(self, message: str) -> str:
-        reply = self.reply([*self.turns, message], **self.controls)
+        with memo.scope(self.read):
+            reply = self.reply([*self.turns, message], **self.controls)
         self.turns += [message, reply.text or "..."]  # A raw reply can be empty, and a turn cannot.
         shown = f"red_jax: {reply.text}"
         if notes := _describe(reply):
@@ -70,7 +73,7 @@ class Chat:
                 names = self.own_intents or labels.INTENTS + labels.EMOTIONS
                 return f"Choose from: auto, {', '.join(names)}."
             case ["/reset" | "/new"]:
-                self.turns, self.controls, self.offered = [], {}, None
+                self.turns, self.controls, self.offered, self.read = [], {}, None, {}
                 return "Starting again."
             case ["/help"]:
                 return _HELP

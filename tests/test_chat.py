@@ -6,6 +6,7 @@ import pytest
 
 from red_jax import chat, errors
 from red_jax.inference.model import Reply
+from red_jax.system import memo
 
 
 @pytest.fixture
@@ -36,6 +37,19 @@ def test_the_chat_keeps_the_dialogue_and_the_controls_until_it_is_reset(talk):
 def test_a_mistake_changes_nothing(talk, line):
     assert talk.answer(line).startswith("error: ")
     assert not talk.turns and not talk.controls
+
+
+def test_each_turn_is_read_once_and_forgotten_at_a_reset():
+    read = []
+
+    def reply(turns):
+        memo.each("read", lambda new: read.extend(new) or new, turns)
+        return Reply("Oh.")
+
+    talk = chat.Chat(reply)
+    for line in "Hi.", "Rain.", "/reset", "Hi.":
+        talk.answer(line)
+    assert read == ["Hi.", "Oh.", "Rain.", "Hi."]
 
 
 def test_a_crisis_is_never_taken_for_a_command(talk):

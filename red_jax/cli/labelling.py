@@ -13,6 +13,12 @@ from red_jax.corpora.summary import Summary
 from red_jax.system import overwrites, table_files, text_files
 
 _LOG = logging.getLogger(__name__)
+_LONE_REPLIES = (
+    "Replies without a post: {:,}. Interpretations, which show an understanding of the post, "
+    "cannot be scored without it, so they and the summed level are left empty. Reactions and "
+    "explorations are judged from the reply alone, though the classifier was trained with posts. "
+    "Add a `prompt` column to score everything."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,19 +66,19 @@ def validate(source: str, columns: Sequence[str], output: str | None) -> Labelli
         table.survey(None, rows)
     summary.log()
     if lone_replies:
-        _LOG.warning(
-            f"Replies without a post: {lone_replies:,}. Interpretations, which show an "
-            "understanding of the post, cannot be scored without it, so they and the summed level "
-            "are left empty. Reactions and explorations are judged from the reply alone, though "
-            "the classifier was trained with posts. Add a `prompt` column to score everything."
-        )
-    path = pathlib.Path(source).expanduser()
-    is_lines = path.suffix.lower() in (".jsonl", ".ndjson") and path.is_file()
-    is_file = bool(output) and overwrites.descriptor(pathlib.Path(output or "")) is None
-    keeps_all = is_ours and is_lines and is_file and not (table or named or summary.counts)
+        _LOG.warning(_LONE_REPLIES.format(lone_replies))
+    is_unchanged = is_ours and not (table or named or summary.counts)
     origins = Origins(rows=rows if table and table.fit else None)
     checked = input_source.ValidatedSource(
         summary.sizes.total(), lambda: sources.read(source, named, origins=origins)
     )
-    keeps_all = keeps_all and not text_files.is_compressed(path)
-    return Labelling(checked, origins, keeps_all, table)
+    return Labelling(checked, origins, is_unchanged and _are_plain_files(source, output), table)
+
+
+def _are_plain_files(source: str, output: str | None) -> bool:
+    """Whether the source is uncompressed JSON lines, and the output is a file."""
+    path = pathlib.Path(source).expanduser()
+    if not output or overwrites.descriptor(pathlib.Path(output)) is not None:
+        return False
+    is_lines = path.suffix.lower() in (".jsonl", ".ndjson") and path.is_file()
+    return is_lines and not text_files.is_compressed(path)

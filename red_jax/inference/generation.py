@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import threading
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -26,6 +26,7 @@ from red_jax.runtime.sharding import FSDP, ROWS
 _NOT_COMPILED = settings.Decoding().model_dump(
     include={"seed", "temperature", "top_p", "max_length", "rerank", "relevance", "encoder"}
 )
+_SHORTEST_ROW = 64
 
 
 class Candidate(NamedTuple):
@@ -45,6 +46,7 @@ class PromptCache:
 class TextGenerator:
     def __init__(self, network: Network) -> None:
         self.network = network
+        self.has_short_rows = True  # Whether a batch of short prompts gets a program of its own.
         self._program = functools.cache(self._compile)
         self._room: dict[tuple[settings.Decoding, int], int] = {}  # The longest that is compiled.
         self._running = threading.Lock()  # Two threads' collectives could wait for each other.
@@ -60,7 +62,6 @@ class TextGenerator:
 
         They stop at the token `end`, if it is given, in place of the usual one.
         """
-        hardware, limits = self.network.hardware, self.network.part.spec.features
         longest = self._longest(decoding, is_reply=end is None)
         end = self.network.part.tokenizer.end if end is None else end
         how = decoding.replace(**_NOT_COMPILED)
@@ -68,18 +69,11 @@ class TextGenerator:
         program = self._program(how.replace(max_length=room), end)
         # A decoder's last token is read by the first step of decoding.
         lead = int(self.network.part.is_decoder)
-        length = packing.round_up(limits.context_length, hardware.align)
-        length += lead * hardware.align * any(len(p.context) > length for p in prompts)
-        most = self.largest_batch(decoding.replace(max_length=room))
-        candidates: list[list[Candidate]] = []
-        while waiting := len(prompts) - len(candidates):
-            # A few fixed shapes: the largest that would be more than half full.
-            shapes = (n for n in (most, min(most, 8)) if 2 * waiting > n * hardware.devices)
-            size = next(shapes, 1) * hardware.devices
-            real = list(prompts[len(candidates) : len(candidates) + size])
-            batch = real + real[:1] * (size - len(real))
+        candidates: dict[int, list[Candidate]] = {}
+        for numbers, size in self._batches(prompts, decoding.replace(max_length=room)):
+            batch = [prompts[n] for n in numbers + numbers[:1] * (size - len(numbers))]
             request = responses.Request(
-                packing.one_to_a_row(examples.stack(batch), length),
+                packing.one_to_a_row(examples.stack(batch), self._row_length(batch)),
                 np.array([prompt.label for prompt in batch], np.int32),
                 np.array([prompt.communication for prompt in batch], np.int32),
                 # A sample follows from the seed and its own context, whatever else is in the batch.
@@ -93,8 +87,9 @@ class TextGenerator:
                     read = self._read(request.context, cache or PromptCache())
                     request = request._replace(cache=read)
                 tokens_BKT, scores_BK = jax.device_get(program(self._params, request))
-            candidates += map(self._detokenise, tokens_BKT[: len(real), :, :longest], scores_BK)
-        return candidates
+            written = map(self._detokenise, tokens_BKT[..., :longest], scores_BK)
+            candidates.update(zip(numbers, written, strict=False))
+        return [candidates[n] for n in range(len(prompts))]
 
     @property
     def takes_one_at_a_time(self) -> bool:
@@ -110,6 +105,28 @@ class TextGenerator:
         cached = limits.context_length + decoding.width * written
         room = memory.prompts_at_once(network.module, network.params, network.hardware, cached)
         return min(max(1, rows // decoding.width), rows // 32, room)
+
+    def _batches(
+        self, prompts: Sequence[examples.Example], decoding: settings.Decoding
+    ) -> Iterator[tuple[list[int], int]]:
+        """Yields the numbers of prompts of like length, and the size of the batch for them."""
+        most, devices = self.largest_batch(decoding), self.network.hardware.devices
+        waiting = sorted(range(len(prompts)), key=lambda n: len(prompts[n].context))
+        while waiting:
+            # A few fixed shapes: the largest that would be more than half full.
+            shapes = (n for n in (most, min(most, 8)) if 2 * len(waiting) > n * devices)
+            size = next(shapes, 1) * devices
+            yield sorted(waiting[:size]), size  # In their own order, as a `PromptCache` has them.
+            del waiting[:size]
+
+    def _row_length(self, batch: Sequence[examples.Example]) -> int:
+        """Each step reads every row whole. For one row, that is little beside the weights."""
+        hardware, longest = self.network.hardware, max(len(prompt.context) for prompt in batch)
+        full = packing.round_up(self.network.part.spec.features.context_length, hardware.align)
+        short = min(packing.round_up(max(full // 4, _SHORTEST_ROW), hardware.align), full)
+        if self.has_short_rows and len(batch) > hardware.devices and longest <= short:
+            return short
+        return full + hardware.align * (longest > full)  # A decoder's controls may pass the limit.
 
     def _longest(self, decoding: settings.Decoding, *, is_reply: bool) -> int:
         trained = self.network.part.spec.features.response_length

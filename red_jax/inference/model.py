@@ -298,14 +298,15 @@ class Model:
 
     def warm_up(self, **decoding: Any) -> int:
         """Compiles all that a server needs, and returns its largest batch. It is not public."""
-        machine = self.network("generator").hardware
+        machine, writer = self.network("generator").hardware, self._responder.writer
+        writer.has_short_rows = False  # They would double the time to start.
         for kind in self._networks.keys() - {"generator"}:
             self._networks[kind].warm_up()
         if self._screens.signal:
             self._screens.signal.warm_up()
         if (how := self._decoding(decoding)).rerank:
             self._responder.encoder(how).warm_up()
-        most = 1 if self._responder.takes_one_at_a_time else machine.search_rows // 32
+        most = 1 if writer.takes_one_at_a_time else machine.search_rows // 32
         # Generation uses the largest batch shape that is over half full, so halving hits each.
         sampled: dict[str, Any] = decoding | {"method": "sample"}
         for halvings, own in itertools.product(range(most.bit_length()), (decoding, sampled)):

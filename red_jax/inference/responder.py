@@ -70,9 +70,8 @@ class Responder:
         self._networks, self._generator = networks, networks["generator"]
         self._switches = self._generator.part.spec.architecture
         self._features = self._generator.part.spec.features
-        self._decoder = TextGenerator(self._generator)
+        self.writer = TextGenerator(self._generator)
         self._encoders: dict[str, embedding.SentenceEncoder] = {}
-        self.takes_one_at_a_time = self._decoder.takes_one_at_a_time
         self._scorer = scoring.Scorer(self._generator)
         self._reader = ContextReader(networks)
 
@@ -88,7 +87,7 @@ class Responder:
         self._check_controls(intent, level)
         if not dialogues:
             return []
-        if len(dialogues) > 1 and self.takes_one_at_a_time:  # So that the cache serves.
+        if len(dialogues) > 1 and self.writer.takes_one_at_a_time:  # So that the cache serves.
             options = decoding, intent, level, intents_each
             return [one for dialogue in dialogues for one in self.respond([dialogue], *options)]
         dialogues, cache = self._reader.labelled(dialogues), memo.own(PromptCache, PromptCache)
@@ -104,7 +103,7 @@ class Responder:
             featuriser.prompt(contexts[n].tokens, *controls)
             for n, controls in zip(owners, self._controls(dialogues, asked, cache), strict=True)
         ]
-        found = self._decoder.generate(prompts, decoding, cache=cache)
+        found = self.writer.generate(prompts, decoding, cache=cache)
         for candidates in found:
             for n, one in enumerate(candidates):
                 if (text := featuriser.first_reply(one.text)) != one.text:
@@ -248,7 +247,7 @@ class Responder:
             ranked = list(map(dict.fromkeys, order_NI, map(int, levels_N)))
         elif takes_intent or takes_level:
             featuriser = cast(ChatFeaturiser, self._generator.part.featuriser(self._reader.rank))
-            own = own_controls.OwnControls(self._decoder, featuriser, cache)
+            own = own_controls.OwnControls(self.writer, featuriser, cache)
             contexts = [context.tokens for context in featuriser.contexts(dialogues)]
             if takes_intent and any(isinstance(one.intent, int) for one in asked):
                 ranked = own.intents(contexts)

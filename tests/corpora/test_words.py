@@ -1,5 +1,15 @@
+import random
+import string
+
 from red_jax.corpora import words
 from red_jax.safety import learned
+
+
+def test_ascii_text_has_the_same_words_as_it_has_beside_other_text():
+    chance = random.Random(0)
+    for _ in range(2000):
+        text = "".join(chance.choices(string.printable + "'" * 20, k=12))
+        assert [*words.split(text), "é"] == words.split(f"{text} é")
 
 
 def test_written_sentences_keep_every_character():

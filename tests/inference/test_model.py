@@ -142,4 +142,4 @@ def test_other_sampling_and_a_shorter_limit_reuse_the_program(workdir, how):
     used.reply(PROMPT, raw=True, **first)
     found, wanted = (one.reply(PROMPT, raw=True, max_length=3, **how) for one in (used, fresh))
     assert found.cut_off and (found.text, found.score) == (wanted.text, pytest.approx(wanted.score))
-    assert used._responder._decoder._program.cache_info().currsize == 1
+    assert used._responder.writer._program.cache_info().currsize == 1

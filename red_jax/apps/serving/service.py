@@ -40,13 +40,7 @@ class Service:
         client, kept = request.client.host if request.client else "", memo.Memo()
 
         def submit(args: requests.Chat) -> _Future:
-            requests.check_model(args.model)
-            intent, own = args.intent, self.model.own_intents
-            if intent is not None:  # A bad one would fail a whole batch.
-                with errors.located("intent"):
-                    intent = (own or labels.LABELS)[labels.intent_index(intent, own)]
-            controls = {"intent": intent, "empathy_level": args.empathy_level}
-            controls |= args.decoding(*self.model.reply_lengths)
+            controls = self._controls(args)
             conversation, (found, known) = args.conversation(), self.earlier.take(client, args)
             kept.update(found)
             asked = conversation, kept, known > 0
@@ -99,6 +93,16 @@ class Service:
             "lacks": [name for name, one in mechanisms.items() if not one["level"]],
             "notice": (self.labeller or self.model).labeller_notice,
         }
+
+    def _controls(self, args: requests.Chat) -> dict[str, Any]:
+        """Returns the reply's keywords, once checked: a bad one would fail a whole batch."""
+        requests.check_model(args.model)
+        intent, own = args.intent, self.model.own_intents
+        if intent is not None:
+            with errors.located("intent"):
+                intent = (own or labels.LABELS)[labels.intent_index(intent, own)]
+        controls = {"intent": intent, "empathy_level": args.empathy_level}
+        return controls | args.decoding(*self.model.reply_lengths)
 
     def _lane(self, args: requests.Request, known: int = 0) -> batching.Batcher:
         """`known` is the number of messages that have been read before."""
