@@ -46,7 +46,7 @@ def program(description: object, function: Callable[..., T]) -> Callable[..., T]
         return function
 
     @functools.cache
-    def load(inputs: Any, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> tuple[Any, Any]:
+    def load(inputs: Any, shapes: tuple[tuple[Any, Any], ...]) -> tuple[Any, Any]:
         def trace() -> tuple[bytearray, Any]:
             outputs = []
 
@@ -55,14 +55,15 @@ def program(description: object, function: Callable[..., T]) -> Callable[..., T]
                 outputs.append(tree)
                 return results
 
-            return jax.export.export(jax.jit(flat))(*shapes).serialize(), outputs[0]
+            abstract = (jax.ShapeDtypeStruct(*one) for one in shapes)
+            return jax.export.export(jax.jit(flat))(*abstract).serialize(), outputs[0]
 
         exported, outputs = cached((description, inputs, shapes), trace)
         return jax.jit(jax.export.deserialize(exported).call), outputs
 
     def run(*arguments: Any) -> T:
         arrays, inputs = jax.tree.flatten(arguments)
-        call, outputs = load(inputs, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays))
+        call, outputs = load(inputs, tuple((x.shape, x.dtype) for x in arrays))
         return outputs.unflatten(call(*arrays))
 
     return run

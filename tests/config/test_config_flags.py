@@ -3,17 +3,9 @@ from flax import traverse_util
 
 from red_jax import errors
 from red_jax.config import config_flags, recipes, settings
+from tests import processes
 
-NAMES = [
-    "emoprepend",
-    "meed",
-    "epimeed",
-    "epimeed_plus",
-    "epimeed_plus_bart",
-    "emobert",
-    "epitome",
-    "intent",
-]
+NAMES = sorted(path.stem for path in (processes.ROOT / "configs").glob("[!_]*.py"))
 
 
 def load(flag="configs/epimeed_plus.py:paper", *words):
@@ -30,7 +22,7 @@ def test_every_config_loads_at_every_size_from_any_folder(name, size, tmp_path, 
 def test_the_four_generators_differ_only_as_the_paper_says():
     flat = [
         traverse_util.flatten_dict(load(f"configs/{name}.py:paper").model_dump(), sep=".")
-        for name in NAMES[:4]
+        for name in ("emoprepend", "meed", "epimeed", "epimeed_plus")
     ]
     differences = {key: [one[key] for one in flat] for key in flat[0]}
     assert {key: values for key, values in differences.items() if len(set(values)) > 1} == {
