@@ -41,14 +41,14 @@ class ChatFeaturiser(Featuriser):
     takes_intent: bool = False
     takes_level: bool = False
 
-    def messages(self, turns: Sequence[Turn], told: Sequence[str] = ()) -> list[Message]:
-        """Returns the chat that asks for the next reply. `told` precedes it, as the speaker's."""
+    def messages(self, turns: Sequence[Turn], preamble: Sequence[str] = ()) -> list[Message]:
+        """Returns the chat that asks for the next reply, which opens with any `preamble`."""
         system, chat = self.features.system_prompt, []
         if system and self.tokenizer.has_system_role:
             chat.append({"role": "system", "content": system})
         elif system:
-            told = [system + "\n", *told]
-        said = list(told)
+            preamble = [system + "\n", *preamble]
+        said = list(preamble)
         for turn in [*turns, None]:
             if turn and turn.role == "speaker":
                 said.append(self._masked(turn.text))
@@ -130,13 +130,13 @@ class ChatFeaturiser(Featuriser):
             counts["responses"] += len(targets)
             while targets:
                 index = targets.popleft()
-                turns, told, context = self._fit(encoded, index, room)
+                turns, preamble, context = self._fit(encoded, index, room)
                 counts["contexts cut to the length limit"] += context.truncated
                 first = self._with_controls(encoded, index)
                 row = np.concatenate([context.tokens, first.response])
                 while limit and targets:
                     turns += encoded.dialogue.turns[index : targets[0]]
-                    asked = self._tokens(turns, told)
+                    asked = self._tokens(turns, preamble)
                     more = self._with_controls(encoded, targets[0]).response
                     goes_on = np.array_equal(asked["id"][: len(row)], row["id"])
                     if not goes_on or len(asked) + len(more) > limit:
@@ -156,7 +156,7 @@ class ChatFeaturiser(Featuriser):
     ) -> tuple[list[Turn], list[str], Context]:
         """Returns the latest turns that fit, what precedes them, and their prompt."""
         before = encoded.prefixes[index - 1], encoded.situation[1:-1][: limit // 4]
-        told = [self.tokenizer.decode(one["id"].tolist()) for one in before if len(one)]
+        preamble = [self.tokenizer.decode(one["id"].tolist()) for one in before if len(one)]
         # The system prompt and the template's own text come on top of a pass's short context.
         room = min(limit + self._overhead, self.features.context_length) - self.longest_controls
         recent = slice(max(0, index - limit), index)
@@ -176,11 +176,11 @@ class ChatFeaturiser(Featuriser):
                         f"data.context_length ({self.features.context_length}) leaves no room for "
                         "a message beside the chat template and the system prompt."
                     )
-            tokens = self._tokens(turns, told)
+            tokens = self._tokens(turns, preamble)
             excess, marks = len(tokens) - room, (len(tokens) - sum(sizes)) / len(turns)
             if excess <= 0:
                 is_whole = tuple(turns) == encoded.dialogue.turns[:index]
-                return turns, told, Context(tokens, not is_whole)
+                return turns, preamble, Context(tokens, not is_whole)
 
     def _cut(self, turn: Turn, kept: int) -> Turn:
         words = self._masked(turn.text)
@@ -194,8 +194,8 @@ class ChatFeaturiser(Featuriser):
     def _overhead(self) -> int:
         return len(self._tokens([], []))
 
-    def _tokens(self, turns: Sequence[Turn], told: Sequence[str]) -> np.ndarray:
-        return tokens_of(self.tokenizer.prompt(self.messages(turns, told)), inputs.GIVEN)
+    def _tokens(self, turns: Sequence[Turn], preamble: Sequence[str]) -> np.ndarray:
+        return tokens_of(self.tokenizer.prompt(self.messages(turns, preamble)), inputs.GIVEN)
 
     def _heading_of(self, turn: Turn) -> str:
         """A model that is trained in passes sees its earlier responses as it wrote them."""

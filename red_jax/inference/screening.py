@@ -53,13 +53,13 @@ class Screens:
 
     def triage(self, conversations: Sequence[Conversation]) -> list[Screened]:
         """A situation is the speaker's own words, so it is screened as their first turn."""
-        told = [
+        extended = [
             _with_situation_as_turn(one, n) for n, one in conversations_lib.numbered(conversations)
         ]
-        asked = [own or one for own, one in zip(told, conversations, strict=True)]
+        asked = [own or one for own, one in zip(extended, conversations, strict=True)]
         found = crisis_screen.triage(asked, self.signal, self.help)
         for n, (own, dialogue) in enumerate(
-            zip(told, [one.dialogue for one in found], strict=True)
+            zip(extended, [one.dialogue for one in found], strict=True)
         ):
             if own and dialogue:
                 without = dataclasses.replace(dialogue, turns=dialogue.turns[1:])
@@ -111,6 +111,6 @@ def _with_situation_as_turn(conversation: Conversation, number: int) -> Dialogue
         with contextlib.suppress(errors.UserError):
             dialogue = conversations_lib.to_dialogue(conversation, number)
             if dialogue.situation:
-                told = records.Turn("speaker", dialogue.situation)
-                return dataclasses.replace(dialogue, turns=(told, *dialogue.turns))
+                first = records.Turn("speaker", dialogue.situation)
+                return dataclasses.replace(dialogue, turns=(first, *dialogue.turns))
     return None

@@ -55,8 +55,8 @@ def gather(dialogues: Iterable[Dialogue], search: TopicSearch | errors.Missing) 
             counts.add(dialogue)
             flow.add(dialogue)
             # After a situation, the first turn is often only a greeting.
-            told = (records.Turn("speaker", dialogue.situation),) if dialogue.situation else ()
-            if spoken := told or flow_lib.from_speaker(dialogue)[:1]:
+            situation = (records.Turn("speaker", dialogue.situation),) if dialogue.situation else ()
+            if spoken := situation or flow_lib.from_speaker(dialogue)[:1]:
                 yield dataclasses.replace(dialogue, turns=spoken)
 
     reasons, found = dict(_WHY_MISSING), None

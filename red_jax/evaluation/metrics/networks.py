@@ -244,9 +244,9 @@ def _score_rationales(
     items: Sequence[Prompt],
     true: Sequence[records.Mechanism],
     predicted: Sequence[records.Mechanism],
-    told: Sequence[records.Mechanism],
+    given_level: Sequence[records.Mechanism],
 ) -> Scores:
-    """`told` holds the predictions made when the level is given to be above 0."""
+    """`given_level` holds the predictions made when the level is given to be above 0."""
     kinds = "token", "iou", "all_words", "detected_words", "told_token"
     metrics = [f"{name}_{kind}_f1" for kind in kinds]
     marked = [n for n, mechanism in enumerate(true) if mechanism.level and mechanism.spans]
@@ -258,6 +258,6 @@ def _score_rationales(
         score = functools.partial(classification.rationale_f1, text, true[n].spans)
         whole, _ = score([(0, len(text))])
         detected = whole if predicted[n].level else 0.0
-        f1_NK.append([*score(predicted[n].spans), whole, detected, score(told[n].spans)[0]])
+        f1_NK.append([*score(predicted[n].spans), whole, detected, score(given_level[n].spans)[0]])
     bootstrap = sample.bootstrap([items[n] for n in marked])
     return dict(zip(metrics, map(bootstrap.mean, np.transpose(f1_NK)), strict=True))
