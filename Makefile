@@ -6,7 +6,7 @@ CONFIG ?= configs/epimeed_plus.py
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: train chat install test system lint parity bench experiments paper
+.PHONY: train chat install test system lint parity bench paper
 
 train: install
 	$(BIN)/python -m red_jax.train --config=$(CONFIG) $(ARGS)
@@ -40,9 +40,6 @@ parity: install $(VENV)/.has-parity
 
 bench: install $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.run $(ARGS)
-
-experiments: install
-	$(BIN)/python -m experiments.run $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

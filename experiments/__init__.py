@@ -1,1 +1,1 @@
-"""Our experiments on public data, which `make experiments` runs. docs/results.md reports them."""
+"""The code that makes the included model, the screens' classifiers and the starter corpus."""
