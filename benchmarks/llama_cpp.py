@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import pathlib
+import re
 import shutil
 import subprocess
 import tempfile
@@ -34,6 +35,7 @@ def benchmark() -> Iterator[timing.Benchmark]:
         exported = pathlib.Path(folder.write("included", f"{scratch}/exported", "gguf"))
         file = exported / "q8.gguf"
         _run("llama-quantize", exported / "model.gguf", file, "Q8_0")
+        _refuse_slow_build(file)
         options = _best_options(file)
         print(f"llama-server {options}", flush=True)
 
@@ -56,6 +58,16 @@ def benchmark() -> Iterator[timing.Benchmark]:
             size = file.stat().st_size  # About a byte for each weight.
             work = 2 * size * (_PROMPT + _TOKENS), runs | {"llama.cpp": theirs}, size * _TOKENS
             yield timing.Benchmark("reply", "replies", 1, *work)
+
+
+def _refuse_slow_build(file: pathlib.Path) -> None:
+    """A build for any x86 processor, as conda-forge's is, would make a poor baseline."""
+    log = file.with_name("features.log")
+    with llama_server.running(file, log, "--ctx-size 512 --verbosity 4"):
+        features = re.findall(r"CPU : (.*)", log.read_text())[0]
+    print(f"llama.cpp uses {features}", flush=True)
+    if "SSE3" in features and "AVX2" not in features:
+        raise errors.UserError("This llama.cpp has no AVX2. Build it with -DGGML_NATIVE=ON.")
 
 
 def _best_options(file: pathlib.Path) -> str:
