@@ -26,7 +26,7 @@ from red_jax.runtime.sharding import FSDP, ROWS
 _NOT_COMPILED = settings.Decoding().model_dump(
     include={"seed", "temperature", "top_p", "max_length", "rerank", "relevance", "encoder"}
 )
-_SHORTEST_ROW = 64
+_ROW_BLOCK = 128  # A decoder's cache is a multiple of this in any case.
 
 
 class Candidate(NamedTuple):
@@ -46,7 +46,7 @@ class PromptCache:
 class TextGenerator:
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.has_short_rows = True  # Whether a batch of short prompts gets a program of its own.
+        self.has_short_rows = True  # Whether short prompts get a program of their own.
         self._program = functools.cache(self._compile)
         self._room: dict[tuple[settings.Decoding, int], int] = {}  # The longest that is compiled.
         self._running = threading.Lock()  # Two threads' collectives could wait for each other.
@@ -120,11 +120,11 @@ class TextGenerator:
             del waiting[:size]
 
     def _row_length(self, batch: Sequence[examples.Example]) -> int:
-        """Each step reads every row whole. For one row, that is little beside the weights."""
+        """Returns one of two lengths, since padding is read at each step and a shape compiled."""
         hardware, longest = self.network.hardware, max(len(prompt.context) for prompt in batch)
         full = packing.round_up(self.network.part.spec.features.context_length, hardware.align)
-        short = min(packing.round_up(max(full // 4, _SHORTEST_ROW), hardware.align), full)
-        if self.has_short_rows and len(batch) > hardware.devices and longest <= short:
+        short = min(packing.round_up(full // 3, _ROW_BLOCK), full)
+        if self.has_short_rows and longest <= short:
             return short
         return full + hardware.align * (longest > full)  # A decoder's controls may pass the limit.
 

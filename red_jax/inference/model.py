@@ -299,7 +299,6 @@ class Model:
     def warm_up(self, **decoding: Any) -> int:
         """Compiles all that a server needs, and returns its largest batch. It is not public."""
         machine, writer = self.network("generator").hardware, self._responder.writer
-        writer.has_short_rows = False  # They would double the time to start.
         for kind in self._networks.keys() - {"generator"}:
             self._networks[kind].warm_up()
         if self._screens.signal:
@@ -309,9 +308,11 @@ class Model:
         most = 1 if writer.takes_one_at_a_time else machine.search_rows // 32
         # Generation uses the largest batch shape that is over half full, so halving hits each.
         sampled: dict[str, Any] = decoding | {"method": "sample"}
-        for halvings, own in itertools.product(range(most.bit_length()), (decoding, sampled)):
-            self.replies(["Hello."] * (most >> halvings) * machine.devices, **own)
-        self.replies(["Hello."], candidates=_SECOND_TRY, **sampled)
+        for has_short_rows in False, True:  # So that one short prompt compiles both lengths.
+            writer.has_short_rows = has_short_rows
+            for halvings, own in itertools.product(range(most.bit_length()), (decoding, sampled)):
+                self.replies(["Hello."] * (most >> halvings) * machine.devices, **own)
+            self.replies(["Hello."], candidates=_SECOND_TRY, **sampled)
         return most * machine.devices
 
     def network(self, kind: str) -> Network:

@@ -25,7 +25,7 @@ from red_jax.models.base import LanguageModel, Output
 from red_jax.models.inputs import Batch, Params, Tokens
 from red_jax.runtime import kernels, sharding
 
-_PREFILL_CHUNKS = 128, 32  # For stacked layers, and for a list of them.
+_PREFILL_CHUNKS = (128, 32), (32,)  # For stacked layers, and for a list of them.
 _CAUSAL_BLOCK, _MAX_BLOCKS = 128, 4  # More blocks take longer to compile, and gain little.
 
 # Takes queries `[B, H, T, G]`, and their keys and values. Returns the output, and the new cache.
@@ -88,7 +88,7 @@ class Decoder(LanguageModel):
         axis of size 1, XLA's CPU backend would copy the whole cache at each step.
         """
         sizes, is_list = self.architecture, isinstance(params[lora.BASE]["layers"], list)
-        layers, size = len(sizes.layers), length + -length % _PREFILL_CHUNKS[is_list]
+        layers, size = len(sizes.layers), length + -length % _PREFILL_CHUNKS[is_list][0]
         shape = prompts * sizes.kv_heads, *[layers] * (not is_list), size, sizes.head_width
         cache = Memory(*[jnp.zeros(shape, self.dtype, device=device)] * 2)
         return [cache] * layers if is_list else cache
@@ -96,21 +96,27 @@ class Decoder(LanguageModel):
     def read_prompts(self, context: Tokens, cache: Any, known_B: jax.Array) -> Any:
         """Adds all but each prompt's last token to a cache that has its first `known_B`.
 
-        It reads in chunks, so that one program serves any length, and skips padding.
+        It reads in chunks, so that one program serves any length, and skips padding. Large chunks
+        are the more efficient, and small ones read what those leave.
         """
-        chunk, size = _PREFILL_CHUNKS[isinstance(cache, list)], jax.tree.leaves(cache)[0].shape[-2]
+        chunks, size = _PREFILL_CHUNKS[isinstance(cache, list)], jax.tree.leaves(cache)[0].shape[-2]
         id_BS = jnp.pad(context.id, ((0, 0), (0, size - context.id.shape[1])))
         last_B = (context.slot > 0).sum(axis=1) - 1
 
-        def read_chunk(state: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+        def is_needed(chunk: int, state: tuple[jax.Array, Any]) -> jax.Array:
+            return sharding.anywhere(state[0] + chunk - chunks[-1] < last_B)
+
+        def read_chunk(chunk: int, state: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
             start, cache = jnp.minimum(state[0], size - chunk), state[1]
             id_BT = jax.lax.dynamic_slice_in_dim(id_BS, start, chunk, axis=1)
             positions = start + jnp.arange(chunk)[None], jnp.arange(size)[None]
             return start + chunk, self._read(id_BT, *positions, True, cache, start)[1]
 
-        return jax.lax.while_loop(
-            lambda state: sharding.anywhere(state[0] < last_B), read_chunk, (known_B.min(), cache)
-        )[1]
+        state = known_B.min(), cache
+        for chunk in chunks:
+            loop = (functools.partial(part, chunk) for part in (is_needed, read_chunk))
+            state = jax.lax.while_loop(*loop, state)
+        return state[1]
 
     def prefill(
         self,
