@@ -18,9 +18,10 @@ import numpy as np
 import psutil
 from absl import flags
 
-from red_jax import cli, errors
+from red_jax import cli, errors, labels
 from red_jax.apps.serving import requests
 from red_jax.corpora import sources
+from red_jax.system import streams
 
 _WORK = ["load", "conversation", "longest"]
 _MODEL = flags.DEFINE_string("model", None, "A saved model.")
@@ -106,14 +107,19 @@ def measure(http: httpx2.Client, server: psutil.Process, clients: int) -> dict[s
 
 
 def conversation(http: httpx2.Client) -> dict[str, float]:
-    """Times each turn of conversations in which the user writes about 150 characters a turn."""
-    texts = [dialogue.turns[0].text for dialogue in sources.read("starter_v1")]
+    """Times each turn of conversations in which the user writes two short posts a turn."""
+    posts = (dialogue.turns[0] for dialogue in sources.read("starter"))
+    happy = streams.chunks((post.text for post in posts if post.label in labels.PLEASANT), 2)
+    texts = (
+        text
+        for text in map(" ".join, happy)
+        if http.post("/v1/risk", json={"post": text}).json()["risk"] == "none"
+    )
     seconds_CT = np.zeros((_ROUNDS.value, _TURNS))
-    for number, seconds_T in enumerate(seconds_CT):
+    for seconds_T in seconds_CT:
         messages = []
         for turn in range(_TURNS):
-            text = " ".join(texts[2 * (number * _TURNS + turn) :][:2])
-            messages.append({"role": "user", "content": text})
+            messages.append({"role": "user", "content": next(texts)})
             started = time.perf_counter()
             answer = http.post("/v1/chat/completions", json={"messages": messages}).json()
             seconds_T[turn] = time.perf_counter() - started
