@@ -114,8 +114,8 @@ class Decoder(LanguageModel):
 
         state = known_B.min(), cache
         for chunk in chunks:
-            loop = (functools.partial(part, chunk) for part in (is_needed, read_chunk))
-            state = jax.lax.while_loop(*loop, state)
+            needed, read = functools.partial(is_needed, chunk), functools.partial(read_chunk, chunk)
+            state = jax.lax.while_loop(needed, read, state)
         return state[1]
 
     def prefill(
