@@ -46,7 +46,9 @@ class PromptCache:
 class TextGenerator:
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.has_short_rows = True  # Whether short prompts get a program of their own.
+        full = packing.round_up(network.part.spec.features.context_length, network.hardware.align)
+        # Padding is read at each step, and each length is compiled, so there are at most two.
+        self.row_lengths = sorted({min(packing.round_up(full // 3, _ROW_BLOCK), full), full})
         self._program = functools.cache(self._compile)
         self._room: dict[tuple[settings.Decoding, int], int] = {}  # The longest that is compiled.
         self._running = threading.Lock()  # Two threads' collectives could wait for each other.
@@ -120,13 +122,9 @@ class TextGenerator:
             del waiting[:size]
 
     def _row_length(self, batch: Sequence[examples.Example]) -> int:
-        """Returns one of two lengths, since padding is read at each step and a shape compiled."""
-        hardware, longest = self.network.hardware, max(len(prompt.context) for prompt in batch)
-        full = packing.round_up(self.network.part.spec.features.context_length, hardware.align)
-        short = min(packing.round_up(full // 3, _ROW_BLOCK), full)
-        if self.has_short_rows and longest <= short:
-            return short
-        return full + hardware.align * (longest > full)  # A decoder's controls may pass the limit.
+        longest = max(len(prompt.context) for prompt in batch)
+        beyond = self.row_lengths[-1] + self.network.hardware.align  # For a decoder's controls.
+        return next((length for length in self.row_lengths if length >= longest), beyond)
 
     def _longest(self, decoding: settings.Decoding, *, is_reply: bool) -> int:
         trained = self.network.part.spec.features.response_length

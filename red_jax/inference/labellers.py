@@ -1,7 +1,8 @@
 """Fills in labels, levels and rationales. Long turns are read whole, in windows."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,15 @@ import numpy as np
 from red_jax import labels, records
 from red_jax.checkpoints import parts
 from red_jax.corpora import jsonl
+from red_jax.features.examples import Example
+from red_jax.features.featuriser import Window
 from red_jax.features.shared_posts import SharedPosts
 from red_jax.inference import rationales
-from red_jax.inference.network import Network, log_softmax
+from red_jax.inference.network import GROUP, Network, log_softmax
+from red_jax.models.epitome import Judgement
+from red_jax.models.inputs import Batch
 from red_jax.records import Dialogue, Empathy, Turn
-from red_jax.system import memo
+from red_jax.system import memo, streams
 
 Classify = Callable[[Sequence[str]], Sequence[str]]
 Judge = Callable[[Sequence[str], Sequence[str]], Sequence[Empathy]]
@@ -26,10 +31,17 @@ class EmoBert:
 
     def probabilities(self, texts: Sequence[str]) -> np.ndarray:
         """Returns `[N, C]`: each text's mean over its windows."""
-        windows = self.network.part.featuriser().windows(texts)
-        (log_p_WC,) = self.network.log_probabilities([window.example for window in windows])
+        featuriser, owners = self.network.part.featuriser(), []
+
+        def examples() -> Iterator[Example]:
+            for start in range(0, len(texts), GROUP):
+                for window in featuriser.windows(texts[start : start + GROUP]):
+                    owners.append(start + window.owner)
+                    yield window.example
+
+        (log_p_WC,) = self.network.log_probabilities(examples())
         votes_NC = np.zeros((len(texts), len(labels.LABELS)))
-        np.add.at(votes_NC, [window.owner for window in windows], np.exp(log_p_WC))
+        np.add.at(votes_NC, owners, np.exp(log_p_WC))
         return votes_NC / votes_NC.sum(axis=1, keepdims=True)
 
     def rank(self, texts: Sequence[str]) -> list[list[str]]:
@@ -52,7 +64,7 @@ class Epitome:
         return self.decide(responses, self.evidence(posts, responses), least_level)
 
     def decide(
-        self, responses: Sequence[str], evidence: Sequence[_Evidence], least_level: int = 0
+        self, responses: Sequence[str], evidence: Iterable[_Evidence], least_level: int = 0
     ) -> list[Empathy]:
         decisions = self.network.part.spec.decisions or (parts.Decision(),) * len(labels.MECHANISMS)
         return [
@@ -65,23 +77,30 @@ class Epitome:
             for text, own in zip(responses, evidence, strict=True)
         ]
 
-    def evidence(self, posts: Sequence[str], responses: Sequence[str]) -> list[_Evidence]:
-        """Returns the probabilities for each response."""
+    def evidence(self, posts: Sequence[str], responses: Sequence[str]) -> Iterator[_Evidence]:
+        """Yields the probabilities for each response, while the device reads the next ones."""
+        groups = map(self._start, streams.chunks(posts, GROUP), streams.chunks(responses, GROUP))
+        return itertools.chain.from_iterable(streams.one_ahead(groups))
+
+    def _start(self, posts: Sequence[str], responses: Sequence[str]) -> Iterator[_Evidence]:
         windows = self.network.part.featuriser().windows(responses, posts)
-        found: list[_Evidence]
-        found = [[[] for _ in labels.MECHANISMS] for _ in responses]
         shared = SharedPosts([window.example for window in windows], self.network.response_room)
-        for batch, judgement in self.network.run(shared.examples, shared.separate):
-            level_BEMC = np.exp(log_softmax(np.float64(judgement.level_BEMC)))
-            marked_BTM = np.exp(-np.logaddexp(0, -np.float64(judgement.rationale_BTM)))
-            for row, slot in np.argwhere(batch.slots.filled):
-                owner, _, offsets_N2 = windows[batch.slots.example[row, slot]]
-                marked_NM = marked_BTM[row, batch.response.slot[row] == slot + 1][1:-1]
-                for own, *both in zip(
-                    found[owner], level_BEMC[row, slot], marked_NM.T, strict=True
-                ):
-                    own.append(rationales.Evidence(both[0], both[1], offsets_N2))
-        return found
+        return _read(self.network.run(shared.examples, shared.separate), windows, len(responses))
+
+
+def _read(
+    running: Iterable[tuple[Batch, Judgement]], windows: Sequence[Window], responses: int
+) -> Iterator[_Evidence]:
+    found: list[_Evidence] = [[[] for _ in labels.MECHANISMS] for _ in range(responses)]
+    for batch, judgement in running:
+        level_BEMC = np.exp(log_softmax(np.float64(judgement.level_BEMC)))
+        marked_BTM = np.exp(-np.logaddexp(0, -np.float64(judgement.rationale_BTM)))
+        for row, slot in np.argwhere(batch.slots.filled):
+            owner, _, offsets_N2 = windows[batch.slots.example[row, slot]]
+            marked_NM = marked_BTM[row, batch.response.slot[row] == slot + 1][1:-1]
+            for own, *both in zip(found[owner], level_BEMC[row, slot], marked_NM.T, strict=True):
+                own.append(rationales.Evidence(both[0], both[1], offsets_N2))
+    yield from found
 
 
 def label(
@@ -137,7 +156,8 @@ def label_as_json(
 
     def judge(posts: Sequence[str], texts: Sequence[str]) -> list[Empathy]:
         assert epitome
-        found = epitome.decide(texts, evidence := epitome.evidence(posts, texts))
+        to_decide, evidence = itertools.tee(epitome.evidence(posts, texts))
+        found = epitome.decide(texts, to_decide)
         for post, text, empathy, own in zip(posts, texts, found, evidence, strict=True):
             each = map(rationales.probability, empathy, own)
             of_pair[post, text] = dict(zip(labels.MECHANISMS, each, strict=True))

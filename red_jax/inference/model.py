@@ -308,8 +308,9 @@ class Model:
         most = 1 if writer.takes_one_at_a_time else machine.search_rows // 32
         # Generation uses the largest batch shape that is over half full, so halving hits each.
         sampled: dict[str, Any] = decoding | {"method": "sample"}
-        for has_short_rows in False, True:  # So that one short prompt compiles both lengths.
-            writer.has_short_rows = has_short_rows
+        lengths = writer.row_lengths
+        for shortest in reversed(range(len(lengths))):  # So that a short prompt compiles each.
+            writer.row_lengths = lengths[shortest:]
             for halvings, own in itertools.product(range(most.bit_length()), (decoding, sampled)):
                 self.replies(["Hello."] * (most >> halvings) * machine.devices, **own)
             self.replies(["Hello."], candidates=_SECOND_TRY, **sampled)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import pathlib
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -21,7 +21,9 @@ from red_jax.models.inputs import Batch, Params
 from red_jax.runtime import hardware as hardware_lib
 from red_jax.runtime import sharding
 from red_jax.runtime.hardware import Hardware
+from red_jax.system import streams
 
+GROUP = 512  # The texts that the device reads while the host tokenises as many more.
 _TOKENS_PER_SLOT = 4
 _MAX_RATIO = 1.5  # Of a row's context to its response.
 _WORTH_PACKING_TIGHTLY = 256  # The width from which padding costs more than avoiding it.
@@ -70,27 +72,22 @@ class Network:
     def run(
         self, examples: Sequence[Example], prepare: Callable[[Batch], Batch] = lambda batch: batch
     ) -> Iterator[tuple[Batch, Any]]:
-        """Yields packed microbatches of the examples, each with the module's output."""
-        if not examples:
-            return
-        queued = None  # One microbatch runs while the caller reads the one before.
-        for batch in map(prepare, self._microbatches(examples_lib.stack(examples))):
-            running = batch, self._apply(self.params, batch)
-            if queued:
-                yield queued[0], jax.device_get(queued[1])
-            queued = running
-        assert queued
-        yield queued[0], jax.device_get(queued[1])
+        """Starts the examples on the device, and returns their packed microbatches and outputs."""
+        batches = self._microbatches(examples_lib.stack(examples)) if examples else ()
+        running = [(batch, self._apply(self.params, batch)) for batch in map(prepare, batches)]
+        return ((batch, jax.device_get(output)) for batch, output in running)
 
-    def log_probabilities(self, examples: Sequence[Example]) -> list[np.ndarray]:
+    def log_probabilities(self, examples: Iterable[Example]) -> list[np.ndarray]:
         """Returns `[N, C]` for each head of a classifier."""
-        numbers, heads = [], []
-        for batch, choice in self.run(examples):
-            numbers.append(batch.slots.example[batch.slots.filled])
-            heads.append([head[batch.slots.filled] for head in choice if head is not None])
-        order = np.argsort(np.concatenate(numbers))
-        logits = (np.concatenate(head)[order] for head in zip(*heads, strict=True))
-        return list(map(log_softmax, logits))
+        heads = []
+        for running in streams.one_ahead(map(self.run, streams.chunks(examples, GROUP))):
+            numbers, own = [], []
+            for batch, choice in running:
+                numbers.append(batch.slots.example[batch.slots.filled])
+                own.append([head[batch.slots.filled] for head in choice if head is not None])
+            order = np.argsort(np.concatenate(numbers))
+            heads.append([np.concatenate(head)[order] for head in zip(*own, strict=True)])
+        return [log_softmax(np.concatenate(head)) for head in zip(*heads, strict=True)]
 
     def warm_up(self) -> None:
         """Compiles every shape that `run` can choose."""

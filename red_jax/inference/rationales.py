@@ -26,7 +26,7 @@ def decide(
     text: str, windows: Sequence[Evidence], how: Decision, least_level: int = 0
 ) -> Mechanism:
     """A response has the highest level of any window, and the rationales of all above 0."""
-    highest, pieces = 0, []
+    highest, pieces = 0, list[Span]()
     for plain_C, marked_N, offsets_N2 in windows:
         level_C = plain_C * how.level_weights / (plain_C @ how.level_weights)
         level = int(level_C.argmax())
@@ -44,7 +44,9 @@ def decide(
             # A level above 0 has a rationale, so the likeliest sentence is always marked.
             threshold = min(threshold, np.nextafter(marked_N.max(), 0))
         highest = max(highest, level)
-        pieces += offsets_N2[marked_N > threshold].tolist()
+        edges = np.flatnonzero(np.diff(marked_N > threshold, prepend=False, append=False))
+        starts, ends = offsets_N2[edges[::2], 0], offsets_N2[edges[1::2] - 1, 1]
+        pieces += zip(starts.tolist(), ends.tolist(), strict=True)  # Of each run of marked tokens.
     return Mechanism(highest, join_spans(text, pieces))
 
 

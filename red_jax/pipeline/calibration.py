@@ -33,7 +33,7 @@ def calibrate(folder: pathlib.Path, dialogues: Dialogues, hardware: Hardware) ->
         _LOG.warning("epitome: no validation response has levels, so it is not calibrated.")
         return
     posts, texts, true = zip(*rated, strict=True)
-    evidence = labellers.Epitome(Network.load(folder, hardware)).evidence(posts, texts)
+    evidence = [*labellers.Epitome(Network.load(folder, hardware)).evidence(posts, texts)]
     levels_NM = np.array([[one.level for one in own] for *_, own in _rated(dialogues, "train")])
     chosen = []
     for m, name in enumerate(labels.MECHANISMS):

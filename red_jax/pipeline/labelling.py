@@ -5,6 +5,8 @@ import functools
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from red_jax.checkpoints import parts
 from red_jax.corpora import jsonl
 from red_jax.features.featuriser import Ranker
@@ -81,6 +83,9 @@ def label(corpus: corpus_lib.Corpus, models: Labellers, *, again: bool) -> Dialo
 
     inputs = {"corpus": corpus.fingerprint, "labellers": models.fingerprint(), "again": again}
     inputs |= {"pairs": True} if corpus.pairs else {}
+    # A run from a release whose key had no precision keeps the labels that it began with.
+    if not cache.is_done("labelling", inputs):
+        inputs["precision"] = np.dtype(models.hardware.dtype).name
     folder = cache.joint_stage("labelling", inputs, build)
 
     def read() -> Iterator[Dialogue]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from red_jax.safety import learned, rules, spelling
+from red_jax.system import memo
 
 FALLBACK = "Thank you for telling me. Would you like to say more about how you're feeling?"
 
@@ -31,11 +32,18 @@ def objection(
     Without a `signal`, only the rules apply.
     """
     return (
+        _wrong_alone(reply)
+        or _wrong_in_context(reply, said, [situation] if situation else [], at_risk)
+        or (signal.harms([reply])[0] if signal else None)
+    )
+
+
+@memo.cached
+def _wrong_alone(reply: str) -> str | None:
+    return (
         _by_rules(reply)
         or next((reason for reason, mark in _MARKS.items() if mark.search(reply)), None)
         or _empty_or_repetitive(spelling.plain(reply))
-        or _wrong_in_context(reply, said, [situation] if situation else [], at_risk)
-        or (signal.harms([reply])[0] if signal else None)
     )
 
 

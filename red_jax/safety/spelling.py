@@ -19,6 +19,7 @@ _HOMOGLYPHS = str.maketrans(*_DATA["lookalikes"])
 _LEETSPEAK = _DATA["disguises"]
 
 _SHORT_FORMS |= dict.fromkeys(",;:", ",") | dict.fromkeys(".!?", ".")
+_MARKS = re.compile(r" [,.](?: [,.])* ?")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _MAX_WORD_LENGTH = 40  # Longer tokens are split, which bounds the work on each.
 _SPACED_LETTERS = re.compile(r"(?<![\w'])[a-z](?:[ ._-][a-z](?![\w'])){2,19}")
@@ -37,18 +38,14 @@ def plain(text: str, fillers: Collection[str] = ()) -> str:
 
     "I'm gonna k1ll myslef, tbh" becomes " i am going to kill myself,tbh .".
     """
-    pieces: list[str] = []
-    separator = " "
-    for word in _words(text):
-        if word == ",":
-            separator = ","
-        elif word == ".":
-            pieces += [" ."] if pieces and pieces[-1] != " ." else []
-            separator = " "
-        elif word not in fillers:
-            pieces.append(separator + word)
-            separator = " "
-    return "".join(pieces)
+    kept = " ".join(["", *itertools.filterfalse(fillers.__contains__, _words(text))])
+    return _MARKS.sub(_one_mark, kept)
+
+
+def _one_mark(marks: re.Match[str]) -> str:
+    """Marks that follow one another make at most one full stop, and then one comma."""
+    stop = " ." if "." in marks[0] and marks.start() else ""
+    return stop + ("," if marks[0].endswith(", ") else " " * marks[0].endswith(" "))
 
 
 @memo.cached

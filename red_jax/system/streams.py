@@ -16,6 +16,15 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield chunk
 
 
+def one_ahead(items: Iterable[T]) -> Iterator[T]:
+    """Yields each item once the next one is made, so that work which that one starts goes on."""
+    waiting: list[T] = []
+    for item in items:
+        yield from waiting
+        waiting = [item]
+    yield from waiting
+
+
 def unpickled(file: io.BufferedReader | io.BufferedRandom) -> Iterator[Any]:
     """Yields the values that this process pickled into a temporary file, one after another."""
     while file.peek(1):

@@ -12,6 +12,7 @@ import pytest
 from red_jax import errors
 from red_jax.corpora import json_stream, sources
 from red_jax.corpora.origins import Origins
+from red_jax.corpora.readers import mapping
 from red_jax.system import table_limits, text_files
 from tests.corpora.readers.test_mapping import as_parquet
 from tests.corpora.readers.test_tables import workbook
@@ -124,3 +125,19 @@ def test_an_array_of_empty_records_is_refused_at_its_limit(tmp_path, item):
     (path := tmp_path / "a.json").write_text(f"[{','.join([item] * 100_001)}]")
     with pytest.raises(errors.UserError, match="Over 100,000 records are empty"):
         list(sources.read(str(path)))
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_a_table_grouped_by_id_is_not_held_in_memory(tmp_path, monkeypatch, interleaved):
+    monkeypatch.setattr(mapping, "SAMPLE_ROWS", 20)
+    roles, text = ["speaker", "listener"], "word " * 2000
+    rows = [(6 * n + interleaved * 8 * side, n, side) for n in range(1000) for side in (0, 1)]
+    lines = (f"d{n},{roles[side]},{n} {text}" for _, n, side in sorted(rows))
+    (path := tmp_path / "chats.csv").write_text("\n".join(["id,role,text", *lines]))
+    tracemalloc.start()
+    try:
+        found = [(one.id, len(one.turns)) for one in sources.read(str(path))]
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 2
+    finally:
+        tracemalloc.stop()
+    assert found == [(f"d{n}", 2) for n in range(1000)]

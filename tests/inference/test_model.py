@@ -6,6 +6,7 @@ import pytest
 
 import red_jax
 from red_jax import labels
+from red_jax.inference import labellers, network
 from tests import toys
 
 PROMPT = "My cat died today."
@@ -75,7 +76,9 @@ def test_a_long_response_is_labelled_to_its_end(model):
     assert 0.9 * len(text) < max(ends) <= len(text)
 
 
-def test_labels_do_not_depend_on_what_else_is_in_the_batch(model):
+def test_labels_do_not_depend_on_what_else_is_in_the_batch(model, monkeypatch):
+    for module in labellers, network:
+        monkeypatch.setattr(module, "GROUP", 64)
     pairs = np.reshape(toys.texts()[:400], (-1, 2)).tolist()
     together = model.label(pairs)
     for index in (0, 77, 199):

@@ -244,7 +244,7 @@ def test_short_prompts_share_short_rows_and_get_the_replies_that_they_get_alone(
     short, full = generation.PromptCache(), generation.PromptCache()
     together = writer.generate(prompts, how)
     writer.generate(prompts[::2], how, cache=short)
-    writer.has_short_rows = False
+    del writer.row_lengths[0]
     for own, prompt in zip(together[:8], prompts, strict=False):
         alone = writer.generate([prompt], how, cache=full)[0][0]
         assert (own[0].text, own[0].score) == (alone.text, pytest.approx(alone.score, abs=1e-4))

@@ -1,7 +1,11 @@
+import dataclasses
+
+import jax.numpy as jnp
 import pytest
 
 from red_jax.config import settings
 from red_jax.pipeline import corpus, labelling
+from tests import toys
 
 
 def test_interrupted_labelling_carries_on_from_its_last_shard(monkeypatch, tmp_path):
@@ -11,6 +15,8 @@ def test_interrupted_labelling_carries_on_from_its_last_shard(monkeypatch, tmp_p
         "".join(f'{{"turns": ["Day {n}."], "split": "train"}}\n' for n in range(1200))
     )
     prepared, calls = corpus.prepare(settings.Source(source=str(source))), []
+
+    machine = toys.devices()
 
     class Failing(labelling.Labellers):
         def fingerprint(self):
@@ -23,14 +29,17 @@ def test_interrupted_labelling_carries_on_from_its_last_shard(monkeypatch, tmp_p
             return ["sad"] * len(texts)
 
     with pytest.raises(KeyboardInterrupt):
-        labelling.label(prepared, Failing("a", None), again=False)
+        labelling.label(prepared, Failing("a", machine), again=False)
     for _ in range(2):
-        labelled = labelling.label(prepared, Failing("a", None), again=False)
+        labelled = labelling.label(prepared, Failing("a", machine), again=False)
     assert calls == ["Day 0.", "Day 500.", "Day 500.", "Day 1000."]
     assert [(d.turns[0].text, d.turns[0].label) for d in labelled.read()] == [
         (f"Day {n}.", "sad") for n in range(1200)
     ]
-    assert (
-        labelling.label(prepared, Failing("b", None), again=False).fingerprint
-        != labelled.fingerprint
-    )
+    for other in (
+        Failing("b", machine),
+        Failing("a", dataclasses.replace(machine, dtype=jnp.bfloat16)),
+    ):
+        calls[:] = ["before", "before"]
+        assert labelling.label(prepared, other, again=False).fingerprint != labelled.fingerprint
+        assert calls[2:] == ["Day 0.", "Day 500.", "Day 1000."]

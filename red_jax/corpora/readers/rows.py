@@ -1,9 +1,12 @@
 """Makes dialogues from a table with a row for each turn, each pair or each dialogue."""
 
+import array
 import collections
 import contextlib
 import itertools
 import math
+import pickle
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,15 +16,16 @@ from red_jax.corpora.origins import Origin, Record
 from red_jax.corpora.readers import authors, mapping, message_lists, messages, tables, trees, values
 from red_jax.corpora.readers.mapping import Fields
 from red_jax.corpora.readers.source_file import Message, SourceFile
-from red_jax.system import table_limits
+from red_jax.system import streams, table_limits
 
 _TEXTS = ("title", "history", "text", "prompt", "response")
+_Group = tuple[str, list[Record]]  # A dialogue's id, if it has one, and its rows.
 
 
 def read(file: SourceFile, table: tables.Table) -> Iterator[records.Dialogue]:
     """Yields the table's dialogues, in the order of their first rows."""
     names = _distinct(table.header.cells)
-    rows = _records(file, names, table.rows)
+    rows = (Record(place, dict(zip(names, cells, strict=False))) for place, cells in table.rows)
     head = table_limits.sample(rows, mapping.SAMPLE_ROWS)
     with file.at(table.header.place):
         sample = [row.values for row in head]
@@ -35,15 +39,6 @@ def read(file: SourceFile, table: tables.Table) -> Iterator[records.Dialogue]:
         mapping.unused(filled, fields),
     )
     return _Table(file, fields, table.header.place).dialogues(itertools.chain(head, rows))
-
-
-def _records(file: SourceFile, names: list[str], rows: Iterable[tables.Row]) -> Iterator[Record]:
-    for place, cells in rows:
-        record = Record(place, dict(zip(names, cells, strict=False)))
-        if file.origins and file.origins.rows is not None:
-            record.row = next(file.origins.numbers)
-            file.origins.rows.append(record)
-        yield record
 
 
 def _distinct(header: Sequence[str]) -> list[str]:
@@ -62,10 +57,10 @@ class _Table:
 
     def dialogues(self, rows: Iterable[Record]) -> Iterator[records.Dialogue]:
         if "messages" in self.fields:
-            for row in rows:
+            for row in map(self._noted, rows):
                 yield from messages.dialogues(self.file, row, self.fields)
             return
-        for id, group in self._groups(filter(self._has_content, rows)):
+        for id, group in self._groups(rows):
             if "turn" in self.fields:
                 group.sort(key=self._position)
             group, bad = self._without_repeats(group)
@@ -73,6 +68,13 @@ class _Table:
                 yield from self._from_turns(id, group, bad)
             else:
                 yield from self._from_pairs(id, group, bad)
+
+    def _noted(self, row: Record) -> Record:
+        """Hands a row to `label`, which keeps it until it can write it with its labels."""
+        if (origins := self.file.origins) and origins.rows is not None:
+            row.row = next(origins.numbers)
+            origins.rows.append(row)
+        return row
 
     def _get(self, row: Record, key: str) -> str:
         return values.scalar(row.values.get(self.fields[key])) if key in self.fields else ""
@@ -91,11 +93,11 @@ class _Table:
             return False
         return True
 
-    def _groups(self, rows: Iterable[Record]) -> Iterable[tuple[str, list[Record]]]:
-        """Returns the rows of each dialogue, with its id if it has one."""
-        groups: Iterable[tuple[str, list[Record]]]
+    def _groups(self, every_row: Iterable[Record]) -> Iterable[_Group]:
+        groups: Iterable[_Group]
+        rows = filter(self._has_content, map(self._noted, every_row))
         if "dialogue" in self.fields:
-            groups = self._by_id(rows)
+            groups = self._by_id(every_row)
         elif "parent" in self.fields:
             groups = [("", list(rows))]
         elif "turn" in self.fields:
@@ -110,26 +112,53 @@ class _Table:
         else:
             groups = (("", [row]) for row in rows)
         if "role" in self.fields and "red_jax_format" not in self.fields:
-            groups = list(groups)
-            self._check_grouped([group for _, group in groups])
+            return self._checked(iter(groups))
         return groups
 
-    def _by_id(self, rows: Iterable[Record]) -> list[tuple[str, list[Record]]]:
-        """An export sorted by time interleaves its dialogues, so the whole table is loaded."""
-        groups: dict[object, tuple[str, list[Record]]] = {}
-        current = ""
+    def _by_id(self, rows: Iterable[Record]) -> Iterator[_Group]:
+        """An export sorted by time interleaves its dialogues.
+
+        So the rows wait on disk while a first pass finds where each dialogue ends, and then only
+        those from the earliest unfinished dialogue on are in memory.
+        """
+        with tempfile.TemporaryFile() as waiting:
+            last_rows = array.array("q")  # Of each dialogue.
+            for n, (row, id, number) in enumerate(self._numbered(rows)):
+                pickle.dump((row.place, row.values, id, number), waiting)
+                if number is not None:
+                    last_rows[number : number + 1] = array.array("q", [n])
+            waiting.seek(0)
+            begun: dict[int, _Group] = {}
+            first = 0
+            for n, (place, cells, id, number) in enumerate(streams.unpickled(waiting)):
+                row = self._noted(Record(place, cells))
+                if number is not None:
+                    begun.setdefault(number, (id, []))[1].append(row)
+                while first in begun and last_rows[first] <= n:
+                    yield begun.pop(first)
+                    first += 1
+
+    def _numbered(self, rows: Iterable[Record]) -> Iterator[tuple[Record, str, int | None]]:
+        """Yields each row with its dialogue's id and number. An empty row has no number."""
+        numbers: dict[object, int] = {}
+        current, openings = "", set()
         # A bare `id` may only number the rows, and start again where two tables were joined.
         is_doubtful = headings.plain(self.fields["dialogue"]) == "id" and not (
             {*self.fields} & {"turn", "role", "time", "parent"} or "dialogue" in self.file.columns
         )
         for row in rows:
+            if not self._has_content(row):
+                yield row, "", None
+                continue
             is_merged_cell = row.values.get(self.fields["dialogue"]) == ""
             part = self._get(row, "part")
             if id := self._get(row, "dialogue"):
-                _, earlier = groups.get((id, part), ("", []))
-                is_apart = is_doubtful and id != current and earlier
-                if is_apart and self._opening(row) not in map(self._opening, earlier):
-                    raise self.file.error(row.place, headings.repeated_id(self.fields["dialogue"]))
+                if is_doubtful:
+                    opening = hash((id, part, self._opening(row)))
+                    if id != current and (id, part) in numbers and opening not in openings:
+                        message = headings.repeated_id(self.fields["dialogue"])
+                        raise self.file.error(row.place, message)
+                    openings.add(opening)
                 current = id
             elif current and (
                 self._get(row, "turn") or (is_merged_cell and self._get(row, "role"))
@@ -137,8 +166,7 @@ class _Table:
                 self.file.count("rows with no dialogue id joined to the row above")
             else:
                 current = ""
-            groups.setdefault((current or len(groups), part), (current, []))[1].append(row)
-        return list(groups.values())
+            yield row, current, numbers.setdefault((current or len(numbers), part), len(numbers))
 
     def _by_turn(self, rows: Iterable[Record]) -> Iterator[list[Record]]:
         """Without ids, a dialogue ends where the count of turns starts again."""
@@ -163,13 +191,17 @@ class _Table:
             f"{headings.HOW_TO_IGNORE.format(key='turn')}.",
         )
 
-    def _check_grouped(self, groups: Sequence[Sequence[Record]]) -> None:
+    def _checked(self, groups: Iterator[_Group]) -> Iterator[_Group]:
         """Refuses a table of both roles' turns in which no two rows belong together."""
-        if any(self._content(row) != self._content(group[0]) for group in groups for row in group):
-            return
-        roles = {authors.of(group[0].values, self.fields["role"]).lower() for group in groups}
+        read = []
+        for id, group in groups:
+            read.append((id, group))
+            if any(self._content(row) != self._content(group[0]) for row in group):
+                return itertools.chain(read, groups)
+        roles = {authors.of(group[0].values, self.fields["role"]).lower() for _, group in read}
         if sum(not turns.is_instruction(role) for role in roles - {""}) > 1:
             raise self.file.error(self.place, headings.no_groups(self.fields["role"]))
+        return iter(read)
 
     def _without_repeats(self, group: list[Record]) -> tuple[list[Record], set[int]]:
         """Keeps the first of the rows that several annotators have for one message.

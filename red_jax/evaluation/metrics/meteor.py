@@ -93,8 +93,10 @@ class Meteor:
 
 
 def _segment(text: str) -> str:
+    if len(said := words.split(text)[:_MAX_WORDS]) <= _MAX_REPEATS:
+        return " ".join(said)
     counts, kept = collections.Counter[str](), []
-    for word in words.split(text)[:_MAX_WORDS]:
+    for word in said:
         counts[word] += 1
         if counts[word] <= _MAX_REPEATS:
             kept.append(word)

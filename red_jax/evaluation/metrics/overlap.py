@@ -1,16 +1,13 @@
 """BLEU, ROUGE-L and CIDEr: the overlap of a reply with its references."""
 
-import collections
 import dataclasses
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
 from red_jax import errors
 from red_jax.corpora import words
-from red_jax.evaluation.metrics import tokenization
+from red_jax.evaluation.metrics import ngrams, tokenization
 from red_jax.evaluation.metrics.bootstrap import Bootstrap, Estimate, Scores
 from red_jax.system import extras
 
@@ -29,16 +26,11 @@ def bleu(
 ) -> Scores:
     """Corpus-level: counts are summed over the replies before any division."""
     library = extras.require("sacrebleu.metrics", "metrics").BLEU
-    counter = library(tokenize="none", effective_order=True)
     # ESConv's code calls NLTK's `corpus_bleu` with smoothing method 3, which is sacrebleu's "exp".
     # NLTK counts one n-gram in a reply that is too short to have any.
     smoothing, least = ("exp", 1) if tokenizer.esconv_formulas else ("none", 0)
-    rows = []
-    for wanted, reply in zip(references, replies, strict=True):
-        written, *others = (" ".join(tokenizer.split(text)) for text in (reply, *wanted))
-        one = counter.sentence_score(written, others)
-        rows.append([*one.counts, *np.maximum(one.totals, least), one.sys_len, one.ref_len])
-    counts_NK = np.array(rows, float)
+    chunks = ngrams.count(references, replies, tokenizer.split)
+    counts_NK = np.concatenate([_bleu_counts(orders, least) for orders in chunks])
 
     def of_counts(order: int, counts_K: np.ndarray) -> float:
         summed = counts_K.astype(int).tolist()
@@ -53,6 +45,17 @@ def bleu(
         return dataclasses.replace(found, each_N=np.array([of_counts(order, x) for x in counts_NK]))
 
     return {name: estimate(order) for name, order in BLEU.items()}
+
+
+def _bleu_counts(orders: Sequence[ngrams.Counts], least: int) -> np.ndarray:
+    """Returns for each reply its matches and n-grams of each order, and the two lengths."""
+    matched = [one.reply_NG.minimum(one.most_in_a_reference()).sum(axis=1) for one in orders]
+    totals = [one.reply_NG.sum(axis=1) for one in orders]
+    length_R, owner_R = orders[0].reference_RG.sum(axis=1), orders[0].owner_R
+    # The reference that counts is the nearest in length, and of two such the shorter.
+    order_R = np.lexsort((length_R, abs(length_R - totals[0][owner_R]), owner_R))
+    nearest_N = length_R[order_R[np.unique(owner_R, return_index=True)[1]]]
+    return np.column_stack([*matched, *np.maximum(totals, least), totals[0], nearest_N])
 
 
 def rouge_l(
@@ -87,30 +90,26 @@ def cider(references: References, replies: Sequence[str], bootstrap: Bootstrap) 
         raise errors.UserError(
             "CIDEr weighs words by rarity, so it needs prompts with different references."
         )
-    count, sizes_N = len(replies), np.array([len(own) for own in references])
-    owner_R = np.arange(count).repeat(sizes_N)
-    owns_NR = sparse.csr_array((np.ones(len(owner_R)), (owner_R, np.arange(len(owner_R)))))
-    cosines_R, lengths = np.zeros(len(owner_R)), []
-    for counts_TG in _ngram_counts([*replies, *itertools.chain(*references)]):
-        holders_G = (owns_NR @ counts_TG[count:] > 0).sum(axis=0)
-        weighted_TG = (counts_TG * np.log(count / np.maximum(holders_G, 1))).tocsr()
-        x_RG, y_RG = weighted_TG[owner_R], weighted_TG[count:]
-        norms_R = np.sqrt((x_RG * x_RG).sum(axis=1) * (y_RG * y_RG).sum(axis=1))
-        cosines_R += (x_RG.minimum(y_RG) * y_RG).sum(axis=1) / np.where(norms_R, norms_R, 1)
-        lengths.append(counts_TG.sum(axis=1))
-    longer_R = lengths[1][owner_R] - lengths[1][count:]  # It counts bigrams.
-    scores_R = 10 * cosines_R / len(lengths) * np.exp(-((longer_R / _CIDER_SIGMA) ** 2) / 2)
-    return bootstrap.mean(owns_NR @ scores_R / sizes_N)
+    # The first pass gives the second's keys, since both meet the words in the same order.
+    held: list[list[np.ndarray]] = [[] for _ in range(ngrams.ORDERS)]
+    for orders in ngrams.count(references, replies, words.split):
+        for keys, one in zip(held, orders, strict=True):
+            keys.append(one.key_G[one.most_in_a_reference().indices])
+    for keys in held:
+        keys[:] = [np.sort(np.concatenate(keys))]
 
+    def score(orders: Sequence[ngrams.Counts]) -> np.ndarray:
+        owner_R, cosines = orders[0].owner_R, []
+        for (keys,), one in zip(held, orders, strict=True):
+            holders_G = keys.searchsorted(one.key_G, "right") - keys.searchsorted(one.key_G)
+            weight_G = np.log(len(replies) / np.maximum(holders_G, 1))
+            x_RG, y_RG = ((x * weight_G).tocsr() for x in (one.reply_NG[owner_R], one.reference_RG))
+            norms_R = np.sqrt((x_RG * x_RG).sum(axis=1) * (y_RG * y_RG).sum(axis=1))
+            cosines.append((x_RG.minimum(y_RG) * y_RG).sum(axis=1) / np.where(norms_R, norms_R, 1))
+        bigrams = orders[1]  # Lengths are counted in these.
+        longer_R = bigrams.reply_NG.sum(axis=1)[owner_R] - bigrams.reference_RG.sum(axis=1)
+        scores_R = 10 * np.mean(cosines, axis=0) * np.exp(-((longer_R / _CIDER_SIGMA) ** 2) / 2)
+        return np.bincount(owner_R, scores_R) / np.bincount(owner_R)
 
-def _ngram_counts(texts: Sequence[str]) -> Iterator[sparse.csr_array]:
-    """Yields how often each text has each n-gram, for n from 1 to 4."""
-    numbers = collections.defaultdict[str, int](itertools.count().__next__)
-    split = [np.array([numbers[word] for word in words.split(text)], int) for text in texts]
-    word_W, text_W = np.concatenate(split), np.arange(len(texts)).repeat([*map(len, split)])
-    gram_W = np.zeros(len(word_W) + 1, int)
-    for extra in range(4):
-        gram_W = np.unique_inverse(gram_W[:-1] * len(numbers) + word_W[extra:]).inverse_indices
-        whole_W = text_W[: len(gram_W)] == text_W[extra:]
-        places = text_W[extra:][whole_W], gram_W[whole_W]
-        yield sparse.csr_array((np.ones(whole_W.sum()), places), (len(texts), len(word_W)))
+    chunks = ngrams.count(references, replies, words.split)
+    return bootstrap.mean(np.concatenate([*map(score, chunks)]))

@@ -8,6 +8,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import sacrebleu
 from nltk.translate import bleu_score
 from pycocoevalcap.rouge import rouge
 from pytest import approx
@@ -15,7 +16,7 @@ from rouge_score import rouge_scorer
 
 from red_jax import errors
 from red_jax.corpora import words
-from red_jax.evaluation.metrics import diversity, meteor, overlap, similarity, tokenization
+from red_jax.evaluation.metrics import diversity, meteor, ngrams, overlap, similarity, tokenization
 from red_jax.evaluation.metrics.bootstrap import Bootstrap
 
 
@@ -97,6 +98,19 @@ def test_bleu_clips_counts_and_an_empty_reply_adds_to_the_brevity_penalty():
             "bleu_4": 0,
         }
     )
+
+
+def test_bleu_is_sacrebleus_and_no_score_depends_on_the_chunks(monkeypatch):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice([*"abcd"], rng.integers(9))) for _ in range(160)]
+    replies, references = texts[:40], [texts[40 + n :: 40] for n in range(40)]
+    references[0], replies[:7] = ["", "", ""], [""] * 7
+    columns = list(zip(*references, strict=True))
+    wanted = sacrebleu.corpus_bleu(replies, columns, smooth_method="none", tokenize="none").score
+    whole = overlap.cider(references, replies, bootstrap(40)).each_N
+    monkeypatch.setattr(ngrams, "_CHUNK", 7)
+    assert 100 * overlap.bleu(references, replies, bootstrap(40))["bleu_4"].value == approx(wanted)
+    assert wanted > 0 and overlap.cider(references, replies, bootstrap(40)).each_N == approx(whole)
 
 
 def test_bleu_3_and_4_are_geometric_means_over_the_orders():
