@@ -25,6 +25,8 @@ from red_jax.pipeline import calibration
 from red_jax.runtime import hardware
 
 _FOLDS = 4
+# Below this, more rationales are found, but "I'm glad. You had it coming." gets a level.
+_LEAST_THRESHOLD = {"interpretations": 0.2}
 
 
 def held_out(workdir: pathlib.Path, flags: Sequence[str]) -> Iterator[tuple]:
@@ -37,8 +39,9 @@ def held_out(workdir: pathlib.Path, flags: Sequence[str]) -> Iterator[tuple]:
         dialogues = pairs.with_extra(training)
         source.write_text("".join(jsonl.dumps(one) + "\n" for one in dialogues), "utf-8")
         where = f"--workdir={own}", f"--config.data.source={source}"
-        config = "--config=experiments/labellers/epitome.py"
-        subprocess.run([sys.executable, "-m", "red_jax.train", config, *where, *flags], check=True)
+        # A fold has no validation split, and would be validated on all its training examples.
+        config = "--config=experiments/labellers/epitome.py", "--config.train.validation_examples=32"
+        subprocess.run([sys.executable, "-m", "red_jax.train", *config, *where, *flags], check=True)
         network = Network.load(saved_model.find(own).part("epitome"), hardware.detect())
         posts, replies = ([one.turns[n].text for one in held] for n in range(2))
         evidence = labellers.Epitome(network).evidence(posts, replies)
@@ -50,7 +53,9 @@ def decisions(rows: Sequence[tuple]) -> Iterator[parts.Decision]:
     for m, name in enumerate(labels.MECHANISMS):
         own = texts, [one[m] for one in evidence], [one[m] for one in true]
         candidates = calibration.candidates(np.array([one[m].level for one in true]))
-        best = calibration.choose([how for how in candidates if how.whole_sentences], *own)
+        least = _LEAST_THRESHOLD.get(name, 0)
+        allowed = [c for c in candidates if c.whole_sentences and (c.level_threshold or 1) >= least]
+        best = calibration.choose(allowed, *own)
         print(name, best, "token-F1 and macro-F1:", calibration.measure(best, *own))
         yield best
 
