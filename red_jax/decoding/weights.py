@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
@@ -12,7 +13,7 @@ from red_jax import memory
 from red_jax.models import decoder, linear, lora
 from red_jax.models.base import VOCABULARY_BLOCK, LanguageModel, Output
 from red_jax.models.inputs import Params
-from red_jax.runtime import kernels
+from red_jax.runtime import int8, kernels
 
 _FOLDED = "folded_output"
 
@@ -37,7 +38,16 @@ def output_layer(generator: LanguageModel, params: Params) -> Callable[[jax.Arra
     if _FOLDED in params:
         return functools.partial(kernels.folded_logits, params[_FOLDED])
     output = _output(generator, params)
-    return (output.padded() if len(output.bias_V) % VOCABULARY_BLOCK else output).logits
+    extra = -len(output.bias_V) % VOCABULARY_BLOCK
+    output = output.padded() if extra else output
+    if (table := params.get(lora.BASE, {}).get(lora.INT8_OUTPUT)) is None:
+        return output.logits
+
+    def in_int8(x_ND: jax.Array) -> jax.Array:
+        product_VN = int8.product(x_ND.astype(np.float32), table).T
+        return output.from_product(jnp.pad(product_VN, ((0, extra), (0, 0))))
+
+    return in_int8
 
 
 def _output(generator: LanguageModel, params: Params) -> Output:

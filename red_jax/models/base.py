@@ -74,7 +74,11 @@ class Output(NamedTuple):
 
     def logits(self, x_ND: jax.Array) -> jax.Array:
         """Returns `[V, N]`."""
-        logits_VN = jnp.einsum("vd,nd->vn", self.table_VD, x_ND, preferred_element_type=jnp.float32)
+        product_VN = jnp.einsum("vd,nd->vn", self.table_VD, x_ND, preferred_element_type="f4")
+        return self.from_product(product_VN)
+
+    def from_product(self, logits_VN: jax.Array) -> jax.Array:
+        """Applies the cap and the bias."""
         if self.cap is not None:
             logits_VN = self.cap * jnp.tanh(logits_VN / self.cap)
         return logits_VN + self.bias_V[:, None]

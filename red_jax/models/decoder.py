@@ -25,7 +25,7 @@ from red_jax.models.base import LanguageModel, Output
 from red_jax.models.inputs import Batch, Params, Tokens
 from red_jax.runtime import kernels, sharding
 
-_PREFILL_CHUNKS = (128, 32), (32,)  # For stacked layers, and for a list of them.
+_PREFILL_CHUNKS = (128, 32), (64, 32)  # For stacked layers, and for a list of them.
 _CAUSAL_BLOCK, _MAX_BLOCKS = 128, 4  # More blocks take longer to compile, and gain little.
 
 # Takes queries `[B, H, T, G]`, and their keys and values. Returns the output, and the new cache.

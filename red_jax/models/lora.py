@@ -18,6 +18,7 @@ from red_jax.runtime import int8, kernels
 
 NAME = "lora"  # The adapters' key in a model's parameters.
 BASE = "base"  # The key of the weights that they adapt.
+INT8_OUTPUT = "int8_output"  # In a base with 8-bit projections, the key of its output layer.
 MERGED = "merged"  # In one layer's parameters, the key of adapters that its weights include.
 
 
@@ -108,7 +109,8 @@ def in_int8(params: Params) -> Params:
 
     layers = [{name: read(name, n) for name in stacked} for n in range(stacked["query"].shape[0])]
     rest = {name: np.asarray(x, np.float32) for name, x in params[BASE].items() if name != "layers"}
-    return rest | {"layers": layers}
+    # Decoding reads the whole output layer at each step. Scoring uses the exact one.
+    return rest | {"layers": layers, INT8_OUTPUT: _quantised(rest.get("head", rest["token"]))}
 
 
 @jax.jit
