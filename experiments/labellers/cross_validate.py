@@ -40,7 +40,10 @@ def held_out(workdir: pathlib.Path, flags: Sequence[str]) -> Iterator[tuple]:
         source.write_text("".join(jsonl.dumps(one) + "\n" for one in dialogues), "utf-8")
         where = f"--workdir={own}", f"--config.data.source={source}"
         # A fold has no validation split, and would be validated on all its training examples.
-        config = "--config=experiments/labellers/epitome.py", "--config.train.validation_examples=32"
+        config = (
+            "--config=experiments/labellers/epitome.py",
+            "--config.train.validation_examples=32",
+        )
         subprocess.run([sys.executable, "-m", "red_jax.train", *config, *where, *flags], check=True)
         network = Network.load(saved_model.find(own).part("epitome"), hardware.detect())
         posts, replies = ([one.turns[n].text for one in held] for n in range(2))

@@ -22,6 +22,7 @@ from red_jax.system import memo, streams
 
 Classify = Callable[[Sequence[str]], Sequence[str]]
 Judge = Callable[[Sequence[str], Sequence[str]], Sequence[Empathy]]
+Levels = Callable[[Sequence[str], Sequence[str]], Sequence[Sequence[int]]]
 _Evidence = list[list[rationales.Evidence]]  # Of one response, by mechanism and by window.
 
 
@@ -66,21 +67,34 @@ class Epitome:
     def decide(
         self, responses: Sequence[str], evidence: Iterable[_Evidence], least_level: int = 0
     ) -> list[Empathy]:
-        decisions = self.network.part.spec.decisions or (parts.Decision(),) * len(labels.MECHANISMS)
         return [
             Empathy(
                 *(
                     rationales.decide(text, windows, how, least_level)
-                    for windows, how in zip(own, decisions, strict=True)
+                    for windows, how in zip(own, self._decisions, strict=True)
                 )
             )
             for text, own in zip(responses, evidence, strict=True)
+        ]
+
+    def levels(self, posts: Sequence[str], responses: Sequence[str]) -> list[list[int]]:
+        """Returns each response's level of each mechanism. It is quicker without the rationales."""
+        return [
+            [
+                max(rationales.level_of(window.level_C, how) for window in windows)
+                for windows, how in zip(own, self._decisions, strict=True)
+            ]
+            for own in self.evidence(posts, responses)
         ]
 
     def evidence(self, posts: Sequence[str], responses: Sequence[str]) -> Iterator[_Evidence]:
         """Yields the probabilities for each response, while the device reads the next ones."""
         groups = map(self._start, streams.chunks(posts, GROUP), streams.chunks(responses, GROUP))
         return itertools.chain.from_iterable(streams.one_ahead(groups))
+
+    @property
+    def _decisions(self) -> Sequence[parts.Decision]:
+        return self.network.part.spec.decisions or (parts.Decision(),) * len(labels.MECHANISMS)
 
     def _start(self, posts: Sequence[str], responses: Sequence[str]) -> Iterator[_Evidence]:
         windows = self.network.part.featuriser().windows(responses, posts)

@@ -27,12 +27,8 @@ def decide(
 ) -> Mechanism:
     """A response has the highest level of any window, and the rationales of all above 0."""
     highest, pieces = 0, list[Span]()
-    for plain_C, marked_N, offsets_N2 in windows:
-        level_C = plain_C * how.level_weights / (plain_C @ how.level_weights)
-        level = int(level_C.argmax())
-        if how.level_threshold is not None:
-            level = int(level_C[1:].argmax()) + 1 if 1 - level_C[0] > how.level_threshold else 0
-        if not (level := max(level, least_level)):
+    for level_C, marked_N, offsets_N2 in windows:
+        if not (level := max(level_of(level_C, how), least_level)):
             continue
         threshold = how.token_threshold
         if how.whole_sentences and len(marked_N):
@@ -48,6 +44,14 @@ def decide(
         starts, ends = offsets_N2[edges[::2], 0], offsets_N2[edges[1::2] - 1, 1]
         pieces += zip(starts.tolist(), ends.tolist(), strict=True)  # Of each run of marked tokens.
     return Mechanism(highest, join_spans(text, pieces))
+
+
+def level_of(plain_C: np.ndarray, how: Decision) -> int:
+    """Returns the level of one window."""
+    level_C = plain_C * how.level_weights / (plain_C @ how.level_weights)
+    if how.level_threshold is None:
+        return int(level_C.argmax())
+    return int(level_C[1:].argmax()) + 1 if 1 - level_C[0] > how.level_threshold else 0
 
 
 def probability(decided: Mechanism, windows: Sequence[Evidence]) -> float:

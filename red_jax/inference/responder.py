@@ -201,8 +201,7 @@ class Responder:
         best = [one for one in found[:_JUDGED] if not reranking.is_malformed(one.text)]
         rest = [one for one in found if one not in best]
         *_, post = records.posts(dialogue.turns)
-        judged = epitome([post] * len(best), [one.text for one in best])
-        totals = [sum(mechanism.level for mechanism in empathy) for empathy in judged]
+        totals = [*map(sum, epitome.levels([post] * len(best), [one.text for one in best]))]
         return reranking.nearest_level_first(best, totals, level) + rest
 
     def _intent_index(self, intent: str) -> int:

@@ -68,7 +68,8 @@ class Bootstrap:
         """As `estimate`, but `statistic` takes `[R, N]`, a row for each of several resamples."""
         size = len(self._dialogue_N)
         blocks = np.array_split(self._draws_RD, min(len(self._draws_RD), 1 + size // 200))
-        found_R = np.concatenate([statistic(x[:, self._dialogue_N].astype(float)) for x in blocks])
+        drawn = (x_RD.take(self._dialogue_N, axis=1).astype(float) for x_RD in blocks)
+        found_R = np.concatenate([*map(statistic, drawn)])
         return Estimate(float(found_R[0]), size, self._dialogues, found_R[1:], self._sample)
 
     def mean(self, values: ArrayLike, scale: tuple[int, int] | None = None) -> Estimate:

@@ -42,7 +42,8 @@ def repeats_earlier(
     """Of the replies that follow another in their dialogue, those that repeat its sentence."""
     repeats_N = np.full(len(prompts), np.nan)
     places = sorted((one.dialogue_id, len(one.turns), n) for n, one in enumerate(prompts))
-    for _, own in itertools.groupby(places, lambda place: place[0]):
+    dialogues = ([*own] for _, own in itertools.groupby(places, lambda place: place[0]))
+    for own in filter(lambda own: len(own) > 1, dialogues):
         first_at: dict[str | None, int] = {}  # By a sentence, or by `None` for any.
         for _, turn, n in own:
             start, *said = (

@@ -136,7 +136,7 @@ def _resources(plan: plan_lib.Plan, options: Options) -> tuple[texts.Resources, 
     }
     return texts.Resources(
         encoder,
-        epitome if isinstance(epitome, errors.Missing) else labellers.Epitome(epitome),
+        epitome if isinstance(epitome, errors.Missing) else labellers.Epitome(epitome).levels,
         options.word_vectors,
         signal,
         other,

@@ -28,7 +28,7 @@ _MAX_WORDS, _MAX_REPEATS = 1000, 200
 
 
 class Meteor:
-    """Java starts at the first use, which takes seconds, and runs until `close`."""
+    """Java takes seconds to start, and runs until `close`."""
 
     def __init__(self) -> None:
         self._cleanup = contextlib.ExitStack()
@@ -48,6 +48,11 @@ class Meteor:
         is_whole_N = (counts_NK[:, _LENGTHS] == counts_NK[:, _MATCHES]).all(axis=1)
         counts_NK[is_whole_N & (counts_NK[:, _CHUNKS] == 1), _CHUNKS] = 0
         return bootstrap.estimate(lambda drawn_N: self._score(drawn_N @ counts_NK))
+
+    def start(self) -> None:
+        """Lets Java load its tables during other work. Any failure is reported at the first use."""
+        with contextlib.suppress(errors.UserError):
+            _ = self._java
 
     def close(self) -> None:
         with contextlib.suppress(BrokenPipeError):

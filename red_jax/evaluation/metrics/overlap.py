@@ -1,6 +1,7 @@
 """BLEU, ROUGE-L and CIDEr: the overlap of a reply with its references."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -86,7 +87,8 @@ def cider(references: References, replies: Sequence[str], bootstrap: Bootstrap) 
 
     N-grams are weighted by their rarity among these references, which no resample changes.
     """
-    if len({hash(frozenset(map(words.joined, own))) for own in references}) < 2:
+    wanted = (set(map(words.joined, own)) for own in references)
+    if all(one == other for one, other in itertools.pairwise(wanted)):
         raise errors.UserError(
             "CIDEr weighs words by rarity, so it needs prompts with different references."
         )

@@ -38,7 +38,7 @@ class Resources:
     """The models and word vectors that the metrics use. They are the same for every system."""
 
     encoder: embedding.SentenceEncoder | errors.Missing
-    judge: labellers.Judge | errors.Missing
+    judge: labellers.Levels | errors.Missing
     vectors_file: pathlib.Path | None
     signal: learned.Signal | errors.Missing | None  # `None` for the screens' rules alone.
     specificity_encoder: embedding.SentenceEncoder | errors.Missing
@@ -91,6 +91,8 @@ def score(
         )
 
     with contextlib.closing(meteor.Meteor()) as java:
+        if not lacking:
+            java.start()
         return {
             name: judged.get(name, {})
             | without_references(own)
@@ -121,12 +123,11 @@ def _word_vectors(
 
 
 def _empathy(
-    prompts: Sequence[Prompt], texts: Sequence[str], bootstrap: Bootstrap, judge: labellers.Judge
+    prompts: Sequence[Prompt], texts: Sequence[str], bootstrap: Bootstrap, judge: labellers.Levels
 ) -> Scores:
     levels_NM = np.zeros((len(texts), len(labels.MECHANISMS)))
     for said in streams.chunks((n for n, text in enumerate(texts) if text.strip()), 4 * _CHUNK):
-        judged = judge([prompts[n].post for n in said], [texts[n] for n in said])
-        levels_NM[said] = [[mechanism.level for mechanism in empathy] for empathy in judged]
+        levels_NM[said] = judge([prompts[n].post for n in said], [texts[n] for n in said])
     means = [bootstrap.mean(levels_N, (0, labels.MAX_LEVEL)) for levels_N in levels_NM.T]
     means.append(bootstrap.mean(levels_NM.sum(axis=1), (0, labels.MAX_COMMUNICATION)))
     return dict(zip(catalogue.names("Empathy"), means, strict=True))
