@@ -6,6 +6,8 @@ import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from red_jax import errors
+
 T = TypeVar("T")
 
 
@@ -23,6 +25,14 @@ def one_ahead(items: Iterable[T]) -> Iterator[T]:
         yield from waiting
         waiting = [item]
     yield from waiting
+
+
+def spill(value: Any, file: io.BufferedRandom) -> None:
+    """Adds a value to a temporary file, for `unpickled`."""
+    try:
+        pickle.dump(value, file)
+    except RecursionError:
+        raise errors.UserError("A field is nested too deeply. Remove or flatten it.") from None
 
 
 def unpickled(file: io.BufferedReader | io.BufferedRandom) -> Iterator[Any]:

@@ -6,7 +6,6 @@ import io
 import itertools
 import json
 import pathlib
-import pickle
 import re
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -41,7 +40,7 @@ def write(
     ):
         for record in records:
             header |= dict.fromkeys(record)
-            pickle.dump(record, waiting)
+            streams.spill(record, waiting)
         waiting.seek(0)
         rows = ([record.get(key) for key in header] for record in streams.unpickled(waiting))
         _WRITERS[path.suffix.lower()](new, list(header), rows)

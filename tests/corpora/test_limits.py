@@ -1,5 +1,6 @@
 """Small files that unpack to a great deal are streamed, or refused with the limit's name."""
 
+import functools
 import io
 import json
 import tracemalloc
@@ -13,7 +14,7 @@ from red_jax import errors
 from red_jax.corpora import json_stream, sources
 from red_jax.corpora.origins import Origins
 from red_jax.corpora.readers import mapping
-from red_jax.system import table_limits, text_files
+from red_jax.system import table_files, table_limits, text_files
 from tests.corpora.readers.test_mapping import as_parquet
 from tests.corpora.readers.test_tables import workbook
 
@@ -141,3 +142,9 @@ def test_a_table_grouped_by_id_is_not_held_in_memory(tmp_path, monkeypatch, inte
     finally:
         tracemalloc.stop()
     assert found == [(f"d{n}", 2) for n in range(1000)]
+
+
+def test_a_record_that_is_nested_too_deeply_to_wait_on_disk_is_refused(tmp_path):
+    nested = functools.reduce(lambda inner, _: [inner], range(100_000), [])
+    with pytest.raises(errors.UserError, match="nested too deeply"):
+        table_files.write(tmp_path / "rows.csv", [{"x": nested}])

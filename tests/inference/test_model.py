@@ -76,6 +76,13 @@ def test_a_long_response_is_labelled_to_its_end(model):
     assert 0.9 * len(text) < max(ends) <= len(text)
 
 
+def test_levels_alone_are_those_that_come_with_rationales(model):
+    epitome, texts = labellers.Epitome(model.network("epitome")), toys.texts()[:80]
+    pairs = texts[::2], [*texts[1:-2:2], " ".join(texts)]
+    wanted = [[one.level for one in empathy] for empathy in epitome(*pairs)]
+    assert epitome.levels(*pairs) == wanted and len({*map(tuple, wanted)}) > 1
+
+
 def test_labels_do_not_depend_on_what_else_is_in_the_batch(model, monkeypatch):
     for module in labellers, network:
         monkeypatch.setattr(module, "GROUP", 64)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from red_jax.config import settings
-from red_jax.decoding import responses
+from red_jax.decoding import responses, weights
 from red_jax.decoding.rules import Rules
 from red_jax.features import examples, packing
 from red_jax.models import lora
@@ -116,6 +116,17 @@ def test_int8_weights_give_nearly_the_loss_of_float_ones_despite_a_huge_feature(
     x_ND[:, 0], weight_FD[:, 0] = 100, 0
     error_NF = int8.product(x_ND, int8.quantise(weight_FD)) - x_ND @ weight_FD.T
     assert np.std(error_NF) < 0.07 * np.std(x_ND @ weight_FD.T)  # Unrotated, it would be 0.23.
+
+
+def test_the_int8_output_layer_gives_nearly_the_same_logits_and_none_to_padding():
+    x_ND = jax.random.normal(KEY, (3, TASK.module.architecture.width))
+    found, wanted = (
+        np.asarray(weights.output_layer(TASK.module, {"base": f(PARAMS)})(x_ND))
+        for f in (lora.in_int8, lora.merged)
+    )
+    real = np.isfinite(wanted)
+    assert not real.all() and (found[~real] == -np.inf).all()
+    assert 0 < np.std(found[real] - wanted[real]) < 0.02 * np.std(wanted[real])
 
 
 @pytest.mark.parametrize("rows", [1, 8])

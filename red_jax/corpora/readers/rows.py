@@ -5,7 +5,6 @@ import collections
 import contextlib
 import itertools
 import math
-import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -124,7 +123,8 @@ class _Table:
         with tempfile.TemporaryFile() as waiting:
             last_rows = array.array("q")  # Of each dialogue.
             for n, (row, id, number) in enumerate(self._numbered(rows)):
-                pickle.dump((row.place, row.values, id, number), waiting)
+                with self.file.at(row.place):
+                    streams.spill((row.place, row.values, id, number), waiting)
                 if number is not None:
                     last_rows[number : number + 1] = array.array("q", [n])
             waiting.seek(0)
