@@ -25,6 +25,7 @@ from red_jax.system import streams
 
 GROUP = 512  # The texts that the device reads while the host tokenises as many more.
 _TOKENS_PER_SLOT = 4
+_SHORT_ROW = 64  # Holds a usual chat message.
 _MAX_RATIO = 1.5  # Of a row's context to its response.
 _WORTH_PACKING_TIGHTLY = 256  # The width from which padding costs more than avoiding it.
 
@@ -94,7 +95,8 @@ class Network:
         tokens = np.zeros(1, examples_lib.TOKEN)
         one = examples_lib.stack([Example(tokens, tokens)])
         ratios = np.linspace(0, _MAX_RATIO, 1000).tolist()
-        for layout in {self._layout(size, ratio) for size in (0, sys.maxsize) for ratio in ratios}:
+        sizes = 0, _SHORT_ROW + 1, sys.maxsize
+        for layout in {self._layout(size, ratio) for size in sizes for ratio in ratios}:
             self._apply(self.params, next(packing.microbatches(one, np.arange(1), layout)))
 
     @functools.cached_property
@@ -107,9 +109,13 @@ class Network:
         layout = self._layout(len(stacked.tokens), ratio)
         if self.hardware.static_shapes:
             return packing.microbatches(stacked, chosen, layout)
-        is_wide = self.part.spec.architecture.width >= _WORTH_PACKING_TIGHTLY
-        packer = packing.place_tightly if is_wide else packing.place
-        return packing.microbatches(stacked, chosen, layout, packer, self._layout(0, ratio))
+        packer = packing.place_tightly if self._is_wide else packing.place
+        last = self._layout(min(len(stacked.tokens), _SHORT_ROW + 1), ratio)
+        return packing.microbatches(stacked, chosen, layout, packer, last)
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.part.spec.architecture.width >= _WORTH_PACKING_TIGHTLY
 
     def _layout(self, tokens: int, ratio: float) -> packing.Layout:
         """Returns one of a few shapes: a single row for a few texts, and otherwise many."""
@@ -120,6 +126,8 @@ class Network:
         rows = hardware.forward_rows(max(context, response))
         if tokens < rows * context // 2:
             rows, context = hardware.devices, max(response, longest)
+        if tokens <= _SHORT_ROW and self._is_wide and not response:
+            context = min(context, _SHORT_ROW)
         # A window of a response has at least its two end tokens.
         slots = max(context // _TOKENS_PER_SLOT, response // 2)
         return packing.Layout(rows, context, response, slots)

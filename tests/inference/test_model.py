@@ -76,6 +76,16 @@ def test_a_long_response_is_labelled_to_its_end(model):
     assert 0.9 * len(text) < max(ends) <= len(text)
 
 
+def test_a_short_row_gives_a_short_text_the_probabilities_of_a_full_one(model, monkeypatch):
+    emobert = labellers.EmoBert(model.network("emobert"))
+    texts = [[PROMPT], toys.texts()[:9]]
+    wanted = [emobert.probabilities(own) for own in texts]
+    monkeypatch.setattr(network, "_WORTH_PACKING_TIGHTLY", 0)
+    assert emobert.network._layout(9, 0).context < emobert.network._layout(99, 0).context
+    for own, p_NC in zip(texts, wanted, strict=True):
+        np.testing.assert_allclose(emobert.probabilities(own), p_NC, atol=1e-5)
+
+
 def test_levels_alone_are_those_that_come_with_rationales(model):
     epitome, texts = labellers.Epitome(model.network("epitome")), toys.texts()[:80]
     pairs = texts[::2], [*texts[1:-2:2], " ".join(texts)]
