@@ -23,7 +23,9 @@ from red_jax.runtime import sharding
 from red_jax.runtime.hardware import Hardware
 from red_jax.system import streams
 
-GROUP = 512  # The texts that the device reads while the host tokenises as many more.
+# The texts that the device reads while the host tokenises as many more. Fewer short ones would not
+# fill an accelerator's microbatch.
+GROUP = 1024
 _TOKENS_PER_SLOT = 4
 _SHORT_ROW = 64  # Holds a usual chat message.
 _MAX_RATIO = 1.5  # Of a row's context to its response.
