@@ -26,7 +26,7 @@ from red_jax.runtime.sharding import FSDP, ROWS
 _NOT_COMPILED = settings.Decoding().model_dump(
     include={"seed", "temperature", "top_p", "max_length", "rerank", "relevance", "encoder"}
 )
-_ROW_BLOCK = 128  # A decoder's cache is a multiple of this in any case.
+_ROW_BLOCK = 128  # A multiple of every chunk in which a decoder reads its prompt.
 
 
 class Candidate(NamedTuple):

@@ -97,12 +97,11 @@ def cider(references: References, replies: Sequence[str], bootstrap: Bootstrap) 
     for orders in ngrams.count(references, replies, words.split):
         for keys, one in zip(held, orders, strict=True):
             keys.append(one.key_G[one.most_in_a_reference().indices])
-    for keys in held:
-        keys[:] = [np.sort(np.concatenate(keys))]
+    sorted_keys = [np.sort(np.concatenate(held.pop(0))) for _ in range(ngrams.ORDERS)]
 
     def score(orders: Sequence[ngrams.Counts]) -> np.ndarray:
         owner_R, cosines = orders[0].owner_R, []
-        for (keys,), one in zip(held, orders, strict=True):
+        for keys, one in zip(sorted_keys, orders, strict=True):
             holders_G = keys.searchsorted(one.key_G, "right") - keys.searchsorted(one.key_G)
             weight_G = np.log(len(replies) / np.maximum(holders_G, 1))
             x_RG, y_RG = ((x * weight_G).tocsr() for x in (one.reply_NG[owner_R], one.reference_RG))
