@@ -30,7 +30,7 @@ _LEAST_THRESHOLD = {"interpretations": 0.2}
 
 
 def held_out(workdir: pathlib.Path, flags: Sequence[str]) -> Iterator[tuple]:
-    """Yields each reply, with the evidence of a model that did not see it, and its true levels."""
+    """Yields for each fold the evidence of a model that did not see it, and its true levels."""
     public = [one for one in sources.read("epitome") if one.split != "test"]
     for fold in range(_FOLDS):
         own, source = workdir / f"fold-{fold}", workdir / f"fold-{fold}.jsonl"
@@ -48,13 +48,13 @@ def held_out(workdir: pathlib.Path, flags: Sequence[str]) -> Iterator[tuple]:
         network = Network.load(saved_model.find(own).part("epitome"), hardware.detect())
         posts, replies = ([one.turns[n].text for one in held] for n in range(2))
         evidence = labellers.Epitome(network).evidence(posts, replies)
-        yield from zip(replies, evidence, [one.turns[1].empathy for one in held], strict=True)
+        yield list(evidence), [one.turns[1].empathy for one in held]
 
 
-def decisions(rows: Sequence[tuple]) -> Iterator[parts.Decision]:
-    texts, evidence, true = zip(*rows, strict=True)
+def decisions(folds: Sequence[tuple]) -> Iterator[parts.Decision]:
+    evidence, true = ([one for fold in folds for one in fold[n]] for n in range(2))
     for m, name in enumerate(labels.MECHANISMS):
-        own = texts, [one[m] for one in evidence], [one[m] for one in true]
+        own = [group[m] for group in evidence], [one[m] for one in true]
         candidates = calibration.candidates(np.array([one[m].level for one in true]))
         least = _LEAST_THRESHOLD.get(name, 0)
         allowed = [c for c in candidates if c.whole_sentences and (c.level_threshold or 1) >= least]

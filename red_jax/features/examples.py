@@ -51,6 +51,11 @@ class Examples(NamedTuple):
         return len(self.entries)
 
 
+def join(pieces: Sequence[np.ndarray]) -> np.ndarray:
+    """Concatenates tokens. NumPy's own function is slow on arrays with fields."""
+    return np.frombuffer(b"".join([tokens.tobytes() for tokens in pieces]), TOKEN)
+
+
 def stack(examples: Sequence[Example], start: int = 0) -> Examples:
     """Returns the examples as flat arrays, as if `start` tokens came before them."""
     entries = np.zeros(len(examples), ENTRY)
@@ -59,7 +64,7 @@ def stack(examples: Sequence[Example], start: int = 0) -> Examples:
     contexts, responses, *facts = zip(*examples, strict=True)
     entries["label"], entries["communication"], entries["levels"] = facts
     sides = list(itertools.chain.from_iterable(zip(contexts, responses, strict=True)))
-    tokens = np.frombuffer(b"".join([side.tobytes() for side in sides]), TOKEN)
+    tokens = join(sides)
     lengths_N2 = np.array([len(side) for side in sides]).reshape(-1, 2)
     entries["context_length"], entries["response_length"] = lengths_N2.T
     ends_N = np.cumsum(lengths_N2.sum(axis=1))

@@ -244,8 +244,7 @@ class Featuriser:
         else:
             kept[-1]["id"][0] = self.tokenizer.start
             pieces = [prefix, situation, *reversed(kept)]
-        joined = b"".join(tokens.tobytes() for tokens in pieces)
-        return Context(np.frombuffer(joined, examples.TOKEN), truncated=whole < len(turns))
+        return Context(examples.join(pieces), truncated=whole < len(turns))
 
     def _shorten(self, tokens: np.ndarray, room: int) -> np.ndarray:
         """Keeps a long turn's end and, since a post says first what happened, perhaps its start."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from red_jax.features import examples
 from red_jax.features.examples import Example
 from red_jax.models.inputs import Batch
 
@@ -23,7 +24,7 @@ class SharedPosts:
             else:
                 groups.append([window])
         self.examples = [
-            Example(group[0].context, np.concatenate([one.response for one in group]))
+            Example(group[0].context, examples.join([one.response for one in group]))
             for group in groups
         ]
         # Where each example and each window starts, if all the responses' tokens are in one line.

@@ -20,12 +20,12 @@ from red_jax.models.architecture import DecoderConfig
 from red_jax.models.base import Model
 from red_jax.models.inputs import Params, Tokens
 from red_jax.runtime.hardware import Hardware
-from red_jax.system import progress, streams
+from red_jax.system import progress
 
 DEFAULT = "sentence-transformers/all-MiniLM-L6-v2"
 
 _WINDOW = 256  # Tokens, as sentence-transformers reads all-MiniLM-L6-v2.
-_CHUNK = 2048
+_QUICK = 2048  # So many texts need no progress bar.
 
 
 class MeanPool(classifiers.Classifier):
@@ -61,16 +61,11 @@ class SentenceEncoder:
         """Returns a vector of unit length for each text. A long one is read in windows."""
         numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
         x_ND = np.zeros((len(numbers), self._network.part.spec.architecture.width), np.float32)
-        is_quick = len(numbers) <= _CHUNK
+        is_quick = len(numbers) <= _QUICK
         with progress.meter("embedding", len(numbers), "texts", disable=is_quick) as shown:
-            for chunk in streams.chunks(numbers, _CHUNK):
-                windows = self._network.part.featuriser().windows(chunk)
-                owners_W = numbers[chunk[0]] + np.array([window.owner for window in windows])
-                for batch, x_BED in self._network.run([window.example for window in windows]):
-                    filled_BE = batch.slots.filled
-                    owners = owners_W[batch.slots.example[filled_BE]]
-                    np.add.at(x_ND, owners, x_BED[filled_BE])
-                shown.update(len(chunk))
+            for owner_W, (x_WD,) in self._network.read_whole(list(numbers)):
+                np.add.at(x_ND, owner_W, x_WD)
+                shown.update(owner_W[-1] + 1 - owner_W[0])
         x_ND /= np.linalg.norm(x_ND, axis=1, keepdims=True)
         return x_ND[[numbers[text] for text in texts]]
 

@@ -1,7 +1,6 @@
 """Fills in labels, levels and rationales. Long turns are read whole, in windows."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,20 +9,17 @@ import numpy as np
 from red_jax import labels, records
 from red_jax.checkpoints import parts
 from red_jax.corpora import jsonl
-from red_jax.features.examples import Example
-from red_jax.features.featuriser import Window
 from red_jax.features.shared_posts import SharedPosts
-from red_jax.inference import rationales
-from red_jax.inference.network import GROUP, Network, log_softmax
+from red_jax.inference.network import Network, in_groups, log_softmax
+from red_jax.inference.rationales import Evidence, Responses
 from red_jax.models.epitome import Judgement
 from red_jax.models.inputs import Batch
 from red_jax.records import Dialogue, Empathy, Turn
-from red_jax.system import memo, streams
+from red_jax.system import memo
 
 Classify = Callable[[Sequence[str]], Sequence[str]]
 Judge = Callable[[Sequence[str], Sequence[str]], Sequence[Empathy]]
 Levels = Callable[[Sequence[str], Sequence[str]], Sequence[Sequence[int]]]
-_Evidence = list[list[rationales.Evidence]]  # Of one response, by mechanism and by window.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,17 +28,9 @@ class EmoBert:
 
     def probabilities(self, texts: Sequence[str]) -> np.ndarray:
         """Returns `[N, C]`: each text's mean over its windows."""
-        featuriser, owners = self.network.part.featuriser(), []
-
-        def examples() -> Iterator[Example]:
-            for start in range(0, len(texts), GROUP):
-                for window in featuriser.windows(texts[start : start + GROUP]):
-                    owners.append(start + window.owner)
-                    yield window.example
-
-        (log_p_WC,) = self.network.log_probabilities(examples())
         votes_NC = np.zeros((len(texts), len(labels.LABELS)))
-        np.add.at(votes_NC, owners, np.exp(log_p_WC))
+        for owner_W, choice in self.network.read_whole(texts):
+            np.add.at(votes_NC, owner_W, np.exp(log_softmax(choice[0])))
         return votes_NC / votes_NC.sum(axis=1, keepdims=True)
 
     def rank(self, texts: Sequence[str]) -> list[list[str]]:
@@ -62,59 +50,49 @@ class Epitome:
         self, posts: Sequence[str], responses: Sequence[str], least_level: int = 0
     ) -> list[Empathy]:
         """With a `least_level` of 1, rationales are returned whatever the predicted level."""
-        return self.decide(responses, self.evidence(posts, responses), least_level)
+        evidence = self.evidence(posts, responses)
+        return [one for group in evidence for one in self.decide(group, least_level)]
 
-    def decide(
-        self, responses: Sequence[str], evidence: Iterable[_Evidence], least_level: int = 0
-    ) -> list[Empathy]:
-        return [
-            Empathy(
-                *(
-                    rationales.decide(text, windows, how, least_level)
-                    for windows, how in zip(own, self._decisions, strict=True)
-                )
-            )
-            for text, own in zip(responses, evidence, strict=True)
-        ]
+    def decide(self, group: Sequence[Evidence], least_level: int = 0) -> Iterator[Empathy]:
+        own = zip(group, self.decisions, strict=True)
+        return map(Empathy, *(evidence.decide(how, least_level) for evidence, how in own))
 
     def levels(self, posts: Sequence[str], responses: Sequence[str]) -> list[list[int]]:
         """Returns each response's level of each mechanism. It is quicker without the rationales."""
-        return [
-            [
-                max(rationales.level_of(window.level_C, how) for window in windows)
-                for windows, how in zip(own, self._decisions, strict=True)
-            ]
-            for own in self.evidence(posts, responses)
-        ]
+        evidence = self.evidence(posts, responses)
+        groups = (list(map(Evidence.levels, group, self.decisions)) for group in evidence)
+        return [levels for levels_MR in groups for levels in np.transpose(levels_MR).tolist()]
 
-    def evidence(self, posts: Sequence[str], responses: Sequence[str]) -> Iterator[_Evidence]:
-        """Yields the probabilities for each response, while the device reads the next ones."""
-        groups = map(self._start, streams.chunks(posts, GROUP), streams.chunks(responses, GROUP))
-        return itertools.chain.from_iterable(streams.one_ahead(groups))
+    def evidence(self, posts: Sequence[str], responses: Sequence[str]) -> Iterator[list[Evidence]]:
+        """Yields each mechanism's probabilities for one group of responses after another."""
+        return in_groups(self._start, posts, responses)
 
     @property
-    def _decisions(self) -> Sequence[parts.Decision]:
+    def decisions(self) -> Sequence[parts.Decision]:
         return self.network.part.spec.decisions or (parts.Decision(),) * len(labels.MECHANISMS)
 
-    def _start(self, posts: Sequence[str], responses: Sequence[str]) -> Iterator[_Evidence]:
-        windows = self.network.part.featuriser().windows(responses, posts)
+    def _start(self, posts: Sequence[str], texts: Sequence[str]) -> Callable[[], list[Evidence]]:
+        windows = self.network.part.featuriser().windows(texts, posts)
         shared = SharedPosts([window.example for window in windows], self.network.response_room)
-        return _read(self.network.run(shared.examples, shared.separate), windows, len(responses))
+        running = self.network.run(shared.examples, shared.separate)
+        return lambda: _read(running, Responses(texts, windows))
 
 
-def _read(
-    running: Iterable[tuple[Batch, Judgement]], windows: Sequence[Window], responses: int
-) -> Iterator[_Evidence]:
-    found: list[_Evidence] = [[[] for _ in labels.MECHANISMS] for _ in range(responses)]
-    for batch, judgement in running:
-        level_BEMC = np.exp(log_softmax(np.float64(judgement.level_BEMC)))
-        marked_BTM = np.exp(-np.logaddexp(0, -np.float64(judgement.rationale_BTM)))
-        for row, slot in np.argwhere(batch.slots.filled):
-            owner, _, offsets_N2 = windows[batch.slots.example[row, slot]]
-            marked_NM = marked_BTM[row, batch.response.slot[row] == slot + 1][1:-1]
-            for own, *both in zip(found[owner], level_BEMC[row, slot], marked_NM.T, strict=True):
-                own.append(rationales.Evidence(both[0], both[1], offsets_N2))
-    yield from found
+def _read(running: Iterable[tuple[Batch, Judgement]], responses: Responses) -> list[Evidence]:
+    """Puts the packed windows back in order, without their two end tokens."""
+    windows, mechanisms = len(responses.owner_W), len(labels.MECHANISMS)
+    level_WMC = np.zeros((windows, mechanisms, labels.MAX_LEVEL + 1))
+    marked_NM = np.zeros((len(responses.window_N), mechanisms))
+    first_W = np.searchsorted(responses.window_N, range(windows + 1))
+    for (_, response, slots), judgement in running:
+        level_WMC[slots.example[slots.filled]] = judgement.level_BEMC[slots.filled]
+        window_BT = np.take_along_axis(slots.example, response.slot - 1, axis=1)
+        token_BT = first_W[window_BT] + response.position - 1
+        inner_BT = (response.position > 0) & (token_BT < first_W[window_BT + 1])
+        marked_NM[token_BT[inner_BT]] = judgement.rationale_BTM[inner_BT]
+    level_MWC = np.exp(log_softmax(level_WMC)).swapaxes(0, 1)
+    marked_MN = 0.5 + 0.5 * np.tanh(marked_NM.T / 2)  # The sigmoid.
+    return [Evidence(responses, *own) for own in zip(level_MWC, marked_MN, strict=True)]
 
 
 def label(
@@ -170,11 +148,13 @@ def label_as_json(
 
     def judge(posts: Sequence[str], texts: Sequence[str]) -> list[Empathy]:
         assert epitome
-        to_decide, evidence = itertools.tee(epitome.evidence(posts, texts))
-        found = epitome.decide(texts, to_decide)
-        for post, text, empathy, own in zip(posts, texts, found, evidence, strict=True):
-            each = map(rationales.probability, empathy, own)
-            of_pair[post, text] = dict(zip(labels.MECHANISMS, each, strict=True))
+        found: list[Empathy] = []
+        chances: list[dict[str, float]] = []
+        for group in epitome.evidence(posts, texts):
+            found += epitome.decide(group)
+            p_RM = np.transpose(list(map(Evidence.probabilities, group, epitome.decisions)))
+            chances += (dict(zip(labels.MECHANISMS, p_M, strict=True)) for p_M in p_RM.tolist())
+        of_pair.update(zip(zip(posts, texts, strict=True), chances, strict=True))
         return found
 
     labelled = label(dialogues, emobert and classify, epitome and judge, again=again)

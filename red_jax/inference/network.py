@@ -5,7 +5,7 @@ import functools
 import pathlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -23,9 +23,11 @@ from red_jax.runtime import sharding
 from red_jax.runtime.hardware import Hardware
 from red_jax.system import streams
 
+T = TypeVar("T")
+
 # The texts that the device reads while the host tokenises as many more. Fewer short ones would not
 # fill an accelerator's microbatch.
-GROUP = 1024
+_GROUP = 1024
 _TOKENS_PER_SLOT = 4
 _SHORT_ROW = 64  # Holds a usual chat message.
 _MAX_RATIO = 1.5  # Of a row's context to its response.
@@ -80,17 +82,20 @@ class Network:
         running = [(batch, self._apply(self.params, batch)) for batch in map(prepare, batches)]
         return ((batch, jax.device_get(output)) for batch, output in running)
 
-    def log_probabilities(self, examples: Iterable[Example]) -> list[np.ndarray]:
+    def log_probabilities(self, examples: Sequence[Example]) -> list[np.ndarray]:
         """Returns `[N, C]` for each head of a classifier."""
-        heads = []
-        for running in streams.one_ahead(map(self.run, streams.chunks(examples, GROUP))):
-            numbers, own = [], []
-            for batch, choice in running:
-                numbers.append(batch.slots.example[batch.slots.filled])
-                own.append([head[batch.slots.filled] for head in choice if head is not None])
-            order = np.argsort(np.concatenate(numbers))
-            heads.append([np.concatenate(head)[order] for head in zip(*own, strict=True)])
-        return [log_softmax(np.concatenate(head)) for head in zip(*heads, strict=True)]
+        groups = in_groups(lambda some: functools.partial(_in_order, self.run(some)), examples)
+        return [log_softmax(np.concatenate(head)) for head in zip(*groups, strict=True)]
+
+    def read_whole(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+        """Reads texts in windows. Yields groups of them: each one's text, and their outputs."""
+
+        def start(numbers: Sequence[int]) -> Callable[[], tuple[np.ndarray, list[np.ndarray]]]:
+            windows = self.part.featuriser().windows([texts[number] for number in numbers])
+            running = self.run([window.example for window in windows])
+            return lambda: (np.array([numbers[w.owner] for w in windows]), _in_order(running))
+
+        return in_groups(start, range(len(texts)))
 
     def warm_up(self) -> None:
         """Compiles every shape that `run` can choose."""
@@ -152,6 +157,25 @@ class Networks(Mapping[str, Network]):
 
     def __len__(self) -> int:
         return len(self._loaders)
+
+
+def in_groups(start: Callable[..., Callable[[], T]], *columns: Sequence[Any]) -> Iterator[T]:
+    """Yields each group's result, while the device works on the next group.
+
+    `start` hands a group of each column to the device, and returns what waits for the result.
+    """
+    started = map(start, *(streams.chunks(column, _GROUP) for column in columns))
+    return (finish() for finish in streams.one_ahead(started))
+
+
+def _in_order(running: Iterable[tuple[Batch, Any]]) -> list[np.ndarray]:
+    """Returns each output that has a value for each slot, with a row for each example."""
+    own = [
+        [x_BE[batch.slots.filled] for x_BE in (batch.slots.example, *jax.tree.leaves(output))]
+        for batch, output in running
+    ]
+    numbers, *outputs = map(np.concatenate, zip(*own, strict=True))
+    return [output[np.argsort(numbers)] for output in outputs]
 
 
 def log_softmax(logits: Any) -> np.ndarray:

@@ -37,7 +37,7 @@ def calibrate(folder: pathlib.Path, dialogues: Dialogues, hardware: Hardware) ->
     levels_NM = np.array([[one.level for one in own] for *_, own in _rated(dialogues, "train")])
     chosen = []
     for m, name in enumerate(labels.MECHANISMS):
-        own = texts, [one[m] for one in evidence], [one[m] for one in true]
+        own = [group[m] for group in evidence], [one[m] for one in true]
         chosen.append(best := choose(candidates(levels_NM[:, m]), *own))
         _LOG.info(
             "epitome: %s gets %s. Validation token-F1 and macro-F1 go from %.3f and %.3f to %.3f "
@@ -65,27 +65,26 @@ def candidates(training_levels_N: np.ndarray) -> list[parts.Decision]:
 
 def choose(
     decisions: Sequence[parts.Decision],
-    texts: Sequence[str],
-    evidence: Sequence[Sequence[rationales.Evidence]],
+    evidence: Sequence[rationales.Evidence],
     true: Sequence[records.Mechanism],
 ) -> parts.Decision:
     """Returns the decision with the best sum of both figures, of those with levels no worse."""
-    figures = {how: measure(how, texts, evidence, true) for how in decisions}
-    _, least = measure(_PLAIN, texts, evidence, true)
+    figures = {how: measure(how, evidence, true) for how in decisions}
+    _, least = measure(_PLAIN, evidence, true)
     allowed = (how for how in decisions if figures[how][1] >= least)
     return max(allowed, key=lambda how: sum(figures[how]))
 
 
 def measure(
     how: parts.Decision,
-    texts: Sequence[str],
-    evidence: Sequence[Sequence[rationales.Evidence]],
+    evidence: Sequence[rationales.Evidence],
     true: Sequence[records.Mechanism],
 ) -> tuple[float, float]:
     """Returns the rationales' mean F1 in words, and the levels' macro-F1."""
     confusion_CC, f1 = np.zeros((labels.MAX_LEVEL + 1,) * 2), []
-    for text, windows, wanted in zip(texts, evidence, true, strict=True):
-        found = rationales.decide(text, windows, how)
+    texts = (text for group in evidence for text in group.responses.texts)
+    decided = (one for group in evidence for one in group.decide(how))
+    for text, found, wanted in zip(texts, decided, true, strict=True):
         confusion_CC[wanted.level, found.level] += 1
         if wanted.level and wanted.spans:
             words_N2 = np.array(words.spans(text), int).reshape(-1, 2)

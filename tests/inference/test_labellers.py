@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 from red_jax.corpora import jsonl
+from red_jax.features.featuriser import Window
 from red_jax.inference import labellers, rationales
 from red_jax.records import Empathy, Mechanism
 
@@ -42,6 +44,16 @@ def test_labelling_again_replaces_everything():
     assert pairs == [("one", "two"), ("three", "four")]
 
 
+def spans(text, pieces):
+    """Marks each piece as a window of its own, and a whole text on each side."""
+    owned = [(0, (0, 3)), *((1, piece) for piece in pieces), (2, (0, 3))]
+    windows = [Window(owner, None, np.array([piece])) for owner, piece in owned]
+    responses = rationales.Responses(["one", text, "two"], windows)
+    before, found, after = responses.spans(np.ones(len(windows), bool))
+    assert before == after == ((0, 3),)
+    return found
+
+
 @pytest.mark.parametrize(
     ("pieces", "expected"),
     [
@@ -53,10 +65,10 @@ def test_labelling_again_replaces_everything():
 )
 def test_tokens_become_spans_of_whole_words(pieces, expected):
     text = "So sorry. 😿 Truly."
-    assert [text[start:end] for start, end in rationales.join_spans(text, pieces)] == expected
+    assert [text[start:end] for start, end in spans(text, pieces)] == expected
 
 
 @pytest.mark.parametrize("text", ["So I'm here", "So I\u2019m here"])
 def test_a_span_takes_in_a_whole_contraction(text):
     for piece in ((3, 4), (4, 5), (5, 6)):
-        assert rationales.join_spans(text, [piece]) == ((3, 6),)
+        assert spans(text, [piece]) == ((3, 6),)

@@ -94,8 +94,7 @@ def test_levels_alone_are_those_that_come_with_rationales(model):
 
 
 def test_labels_do_not_depend_on_what_else_is_in_the_batch(model, monkeypatch):
-    for module in labellers, network:
-        monkeypatch.setattr(module, "GROUP", 64)
+    monkeypatch.setattr(network, "_GROUP", 64)
     pairs = np.reshape(toys.texts()[:400], (-1, 2)).tolist()
     together = model.label(pairs)
     for index in (0, 77, 199):
