@@ -3,6 +3,7 @@
 import csv
 import datetime
 import json
+import tracemalloc
 
 import openpyxl
 import pyarrow.parquet
@@ -12,8 +13,9 @@ from data_pipeline import cli as red_data
 from red_jax import cli, errors
 from red_jax.cli import labelling
 from red_jax.corpora import jsonl, sources
+from red_jax.corpora.readers import mapping
 from red_jax.inference import labellers
-from red_jax.records import Empathy, Mechanism
+from red_jax.records import ROLES, Empathy, Mechanism
 
 EMPATHY = Empathy(Mechanism(2, ((0, 2),)), Mechanism(1), Mechanism(0))
 
@@ -58,6 +60,21 @@ def test_turns_stay_in_their_order_though_dialogues_interleave_and_rows_repeat(t
         ["1", "1", "a", "", "sad", ""],
         ["1", "2", "Why?", "", "questioning", "2"],
     ]
+
+
+def test_a_table_is_not_held_in_memory_though_each_dialogue_spans_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(mapping, "SAMPLE_ROWS", 20)
+    rows = [[f"d{n}", role, f"{n}{' word' * 2000}"] for role in ROLES for n in range(500)]
+    source, output = tmp_path / "in.csv", tmp_path / "out.csv"
+    source.write_text("\n".join(map(",".join, [["id", "role", "text"], *rows])))
+    tracemalloc.start()
+    try:
+        job = labelling.validate(str(source), [], str(output))
+        cli.write_records(job.records(map(jsonl.to_json, job.source.read())), str(output))
+        assert tracemalloc.get_traced_memory()[1] < source.stat().st_size / 2
+    finally:
+        tracemalloc.stop()
+    assert [row[:3] for row in csv.reader(output.read_text().splitlines()[1:])] == rows
 
 
 @pytest.mark.parametrize(("heading", "columns"), [("reply", []), ("Said", ["response=Said"])])

@@ -34,7 +34,7 @@ class Origins:
     """The readers add to these as they go. A stored dataset or a named corpus adds nothing."""
 
     dialogues: collections.deque[Origin] = dataclasses.field(default_factory=collections.deque)
-    rows: collections.deque[Record] | None = None  # If given, it receives every row, in order.
+    rows: collections.deque[Record] | None = None  # If given, it receives every row.
     numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
     def take(self) -> Origin | None:

@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import tempfile
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from red_jax import errors
 from red_jax.corpora import headings, judgements
 from red_jax.corpora.origins import Origin, Record
 from red_jax.corpora.readers import mapping, tables, values
+from red_jax.system import streams
 
 Json = dict[str, Any]
 
@@ -17,6 +19,7 @@ _IN_THE_TURNS = ("messages", "history", "title", "prompt", "response", "text", "
 _OF_A_TURN = ("role", "text", "label", "intent", "empathy", "communication")
 _OUR_COLUMNS = (*headings.OWN_TABLE.values(), *judgements.KEYS, judgements.PART)
 
+_Row = tuple[int, Json]  # Its number in the source, and its cells.
 Labelled = Iterable[tuple[Json, Origin | None]]
 
 
@@ -56,8 +59,8 @@ class OwnRows:
             self._layouts.add(tuple(map(origin.fields.get, (*_IN_THE_TURNS, "dialogue", "turn"))))
             self._are_rows &= bool(origin.turns[0]) and _row(origin.turns[0][0]).row is not None
         while rows:
-            self._headings |= dict.fromkeys(self._cells(rows.popleft()))
-            self._in_a_turn.append(False)
+            self._headings |= dict.fromkeys(self._cells(row := rows.popleft()))
+            self._in_a_turn += bytes(max((row.row or 0) + 1 - len(self._in_a_turn), 0))
         for record in itertools.chain(*origin.turns) if origin else ():
             if (number := _row(record).row) is not None:
                 self._in_a_turn[number] = True
@@ -68,15 +71,23 @@ class OwnRows:
         return len(self._layouts) == 1 and self._are_rows
 
     def write(self, labelled: Labelled, rows: collections.deque[Record]) -> Iterator[Json]:
-        """Yields each row in order, once it has its labels. `rows` fills as `labelled` is read."""
+        """Yields the rows in the source's order. `rows` fills as `labelled` is read."""
+        with tempfile.TemporaryFile() as file:
+            waiting = streams.Sorter(file)
+            for number, cells in self._finished(labelled, rows):
+                waiting.add(number, cells)
+            yield from waiting
+
+    def _finished(self, labelled: Labelled, rows: collections.deque[Record]) -> Iterator[_Row]:
+        """Yields each row once it has its labels, which is in the order of the dialogues."""
         heading = functools.cache(lambda name: _free(name, self._headings))
         tables_of: dict[str, list[object]] = collections.defaultdict(list)  # Of each dialogue id.
 
-        def finished() -> Iterator[Json]:
+        def finished() -> Iterator[_Row]:
             while rows and (rows[0].labels is not None or not self._in_a_turn[rows[0].row or 0]):
                 row = rows.popleft()
                 ours = {heading(n): x for n, x in ((row.repeats or row).labels or {}).items()}
-                yield self._headings | self._cells(row) | ours
+                yield row.row or 0, self._headings | self._cells(row) | ours
 
         for dialogue, origin in labelled:
             assert origin

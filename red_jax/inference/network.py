@@ -28,6 +28,8 @@ T = TypeVar("T")
 # The texts that the device reads while the host tokenises as many more. Fewer short ones would not
 # fill an accelerator's microbatch.
 _GROUP = 1024
+# JAX queues at most 32 programs for a device. If one thread took them all, the others would wait.
+_IN_FLIGHT = 12
 _TOKENS_PER_SLOT = 4
 _SHORT_ROW = 64  # Holds a usual chat message.
 _MAX_RATIO = 1.5  # Of a row's context to its response.
@@ -79,7 +81,11 @@ class Network:
     ) -> Iterator[tuple[Batch, Any]]:
         """Starts the examples on the device, and returns their packed microbatches and outputs."""
         batches = self._microbatches(examples_lib.stack(examples)) if examples else ()
-        running = [(batch, self._apply(self.params, batch)) for batch in map(prepare, batches)]
+        running: list[tuple[Batch, Any]] = []
+        for batch in map(prepare, batches):
+            if len(running) >= _IN_FLIGHT:
+                jax.block_until_ready(running[-_IN_FLIGHT][1])
+            running.append((batch, self._apply(self.params, batch)))
         return ((batch, jax.device_get(output)) for batch, output in running)
 
     def log_probabilities(self, examples: Sequence[Example]) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """Helpers for working through a stream of records."""
 
+import array
 import io
 import itertools
 import pickle
@@ -39,6 +40,23 @@ def unpickled(file: io.BufferedReader | io.BufferedRandom) -> Iterator[Any]:
     """Yields the values that this process pickled into a temporary file, one after another."""
     while file.peek(1):
         yield pickle.load(file)
+
+
+class Sorter:
+    """Sorts values that wait in a temporary file. Those with the same key keep their order."""
+
+    def __init__(self, file: io.BufferedRandom) -> None:
+        self._file, self._keys, self._starts = file, array.array("q"), array.array("q")
+
+    def add(self, key: int, value: Any) -> None:
+        self._keys.append(key)
+        self._starts.append(self._file.tell())
+        spill(value, self._file)
+
+    def __iter__(self) -> Iterator[Any]:
+        for place in sorted(range(len(self._keys)), key=self._keys.__getitem__):
+            self._file.seek(self._starts[place])
+            yield pickle.load(self._file)
 
 
 def describe(counts: Mapping[str, int]) -> str:

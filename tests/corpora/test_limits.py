@@ -128,11 +128,11 @@ def test_an_array_of_empty_records_is_refused_at_its_limit(tmp_path, item):
         list(sources.read(str(path)))
 
 
-@pytest.mark.parametrize("interleaved", [False, True])
-def test_a_table_grouped_by_id_is_not_held_in_memory(tmp_path, monkeypatch, interleaved):
+@pytest.mark.parametrize("delay", [0, 8, 10_000])
+def test_a_table_grouped_by_id_is_not_held_in_memory(tmp_path, monkeypatch, delay):
     monkeypatch.setattr(mapping, "SAMPLE_ROWS", 20)
     roles, text = ["speaker", "listener"], "word " * 2000
-    rows = [(6 * n + interleaved * 8 * side, n, side) for n in range(1000) for side in (0, 1)]
+    rows = [(6 * n + delay * side, n, side) for n in range(1000) for side in (0, 1)]
     lines = (f"d{n},{roles[side]},{n} {text}" for _, n, side in sorted(rows))
     (path := tmp_path / "chats.csv").write_text("\n".join(["id,role,text", *lines]))
     tracemalloc.start()

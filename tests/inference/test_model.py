@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 
@@ -91,6 +92,20 @@ def test_levels_alone_are_those_that_come_with_rationales(model):
     pairs = texts[::2], [*texts[1:-2:2], " ".join(texts)]
     wanted = [[one.level for one in empathy] for empathy in epitome(*pairs)]
     assert epitome.levels(*pairs) == wanted and len({*map(tuple, wanted)}) > 1
+
+
+def test_a_long_job_leaves_room_for_others_in_the_devices_queue(model, monkeypatch):
+    own, queued, most = dataclasses.replace(model.network("emobert")), set(), []
+
+    def apply(params, batch):
+        queued.add(len(most))
+        most.append(len(queued))
+        return len(most) - 1
+
+    vars(own)["_apply"] = apply
+    monkeypatch.setattr(network.jax, "block_until_ready", queued.remove)
+    own.run([one.example for one in own.part.featuriser().windows(["Long. " * 10_000] * 10)])
+    assert len(most) > 32 > 2 * max(most)
 
 
 def test_labels_do_not_depend_on_what_else_is_in_the_batch(model, monkeypatch):

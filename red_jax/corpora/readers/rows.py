@@ -1,6 +1,5 @@
 """Makes dialogues from a table with a row for each turn, each pair or each dialogue."""
 
-import array
 import collections
 import contextlib
 import itertools
@@ -18,13 +17,18 @@ from red_jax.corpora.readers.source_file import Message, SourceFile
 from red_jax.system import streams, table_limits
 
 _TEXTS = ("title", "history", "text", "prompt", "response")
+_EMPTY = -1  # The dialogue number of a row with no content.
 _Group = tuple[str, list[Record]]  # A dialogue's id, if it has one, and its rows.
 
 
 def read(file: SourceFile, table: tables.Table) -> Iterator[records.Dialogue]:
     """Yields the table's dialogues, in the order of their first rows."""
     names = _distinct(table.header.cells)
-    rows = (Record(place, dict(zip(names, cells, strict=False))) for place, cells in table.rows)
+    numbers = file.origins.numbers if file.origins else itertools.count()
+    rows = (
+        Record(place, dict(zip(names, cells, strict=False)), row=next(numbers))
+        for place, cells in table.rows
+    )
     head = table_limits.sample(rows, mapping.SAMPLE_ROWS)
     with file.at(table.header.place):
         sample = [row.values for row in head]
@@ -71,7 +75,6 @@ class _Table:
     def _noted(self, row: Record) -> Record:
         """Hands a row to `label`, which keeps it until it can write it with its labels."""
         if (origins := self.file.origins) and origins.rows is not None:
-            row.row = next(origins.numbers)
             origins.rows.append(row)
         return row
 
@@ -115,31 +118,19 @@ class _Table:
         return groups
 
     def _by_id(self, rows: Iterable[Record]) -> Iterator[_Group]:
-        """An export sorted by time interleaves its dialogues.
-
-        So the rows wait on disk while a first pass finds where each dialogue ends, and then only
-        those from the earliest unfinished dialogue on are in memory.
-        """
-        with tempfile.TemporaryFile() as waiting:
-            last_rows = array.array("q")  # Of each dialogue.
-            for n, (row, id, number) in enumerate(self._numbered(rows)):
+        """An export sorted by time interleaves its dialogues, so the rows are sorted on disk."""
+        with tempfile.TemporaryFile() as file:
+            waiting = streams.Sorter(file)
+            for row, id, number in self._numbered(rows):
                 with self.file.at(row.place):
-                    streams.spill((row.place, row.values, id, number), waiting)
-                if number is not None:
-                    last_rows[number : number + 1] = array.array("q", [n])
-            waiting.seek(0)
-            begun: dict[int, _Group] = {}
-            first = 0
-            for n, (place, cells, id, number) in enumerate(streams.unpickled(waiting)):
-                row = self._noted(Record(place, cells))
-                if number is not None:
-                    begun.setdefault(number, (id, []))[1].append(row)
-                while first in begun and last_rows[first] <= n:
-                    yield begun.pop(first)
-                    first += 1
+                    waiting.add(number, (number, id, row.place, row.values, row.row))
+            for (number, id), own in itertools.groupby(waiting, lambda one: one[:2]):
+                group = [self._noted(Record(place, cells, row=n)) for *_, place, cells, n in own]
+                if number != _EMPTY:
+                    yield id, group
 
-    def _numbered(self, rows: Iterable[Record]) -> Iterator[tuple[Record, str, int | None]]:
-        """Yields each row with its dialogue's id and number. An empty row has no number."""
+    def _numbered(self, rows: Iterable[Record]) -> Iterator[tuple[Record, str, int]]:
+        """Yields each row with its dialogue's id and number."""
         numbers: dict[object, int] = {}
         current, openings = "", set()
         # A bare `id` may only number the rows, and start again where two tables were joined.
@@ -148,7 +139,7 @@ class _Table:
         )
         for row in rows:
             if not self._has_content(row):
-                yield row, "", None
+                yield row, "", _EMPTY
                 continue
             is_merged_cell = row.values.get(self.fields["dialogue"]) == ""
             part = self._get(row, "part")
