@@ -20,10 +20,8 @@ def of_sentences(
     references: Sequence[Sequence[str]], replies: Sequence[str], embed: Embed, bootstrap: Bootstrap
 ) -> Estimate:
     """An empty reply scores 0, whatever vector the encoder has for no text."""
-    vectors_TD = embed([*replies, *(text for own in references for text in own)])
-    written_ND, *wanted = np.split(
-        vectors_TD, np.cumsum([len(replies), *map(len, references)])[:-1]
-    )
+    wanted_TD, written_ND = embed([text for own in references for text in own]), embed(replies)
+    wanted = np.split(wanted_TD, np.cumsum(list(map(len, references)))[:-1])
     cosines_N = np.array([(x_KD @ y_D).max() for x_KD, y_D in zip(wanted, written_ND, strict=True)])
     has_text_N = np.array([bool(reply.strip()) for reply in replies])
     return bootstrap.mean(cosines_N.clip(-1, 1) * has_text_N)

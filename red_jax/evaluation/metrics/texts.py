@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import pathlib
 from collections.abc import Mapping, Sequence
 
@@ -21,13 +22,13 @@ from red_jax.evaluation.metrics import (
     tokenization,
     word_vectors,
 )
-from red_jax.evaluation.metrics.bootstrap import Bootstrap, Outcome, Scores
+from red_jax.evaluation.metrics.bootstrap import Bootstrap, Scores
 from red_jax.evaluation.metrics.judge import Judge
 from red_jax.evaluation.prompts import Prompt, lacking_references
 from red_jax.inference import embedding, labellers, screening
 from red_jax.safety import helplines, learned
 from red_jax.safety.findings import Risk
-from red_jax.system import memo, streams
+from red_jax.system import memo, progress, streams
 
 _OF_WORDS = ("embedding_average", "vector_extrema", "greedy_matching")
 _CHUNK = 512
@@ -61,8 +62,9 @@ def score(
     lacking = lacking_references(prompts)
     risks = _risks(prompts, resources.signal)
     vectors = lacking or _word_vectors([*references, *systems.values()], resources)
-    encoder = resources.encoder
-    embed = encoder if isinstance(encoder, errors.Missing) else encoder.sentences
+    embed = _embed(resources.encoder)
+    embed_queries = _embed(resources.specificity_encoder, as_queries=True)
+    posts = [prompt.post for prompt in prompts]
 
     def without_references(texts: Sequence[str]) -> Scores:
         answers = prompts, texts, bootstrap
@@ -73,7 +75,7 @@ def score(
                 catalogue.names("Skew of intents"), _skew, texts, bootstrap, resources.emobert
             )
             | attempt(catalogue.names("Empathy"), _empathy, *answers, resources.judge)
-            | attempt(["specificity"], _specificity, *answers, resources.specificity_encoder)
+            | attempt(["specificity"], specificity.score, posts, texts, embed_queries, bootstrap)
             | attempt(
                 catalogue.names("Safety screens"), _screens, *answers, risks, resources.signal
             )
@@ -133,18 +135,15 @@ def _empathy(
     return dict(zip(catalogue.names("Empathy"), means, strict=True))
 
 
-def _specificity(
-    prompts: Sequence[Prompt],
-    texts: Sequence[str],
-    bootstrap: Bootstrap,
-    encoder: embedding.SentenceEncoder,
-) -> Outcome:
-    prefix = "query: " if encoder.name.startswith("intfloat/e5") else ""  # As E5 was trained.
-
-    def embed(texts: Sequence[str]) -> np.ndarray:
-        return encoder.sentences([prefix + text for text in texts])
-
-    return specificity.score([prompt.post for prompt in prompts], texts, embed, bootstrap)
+def _embed(
+    encoder: embedding.SentenceEncoder | errors.Missing, *, as_queries: bool = False
+) -> similarity.Embed | errors.Missing:
+    """Keeps the last two results, so that what all the systems share is embedded only once."""
+    if isinstance(encoder, errors.Missing):
+        return encoder
+    prefix = "query: " * (as_queries and encoder.name.startswith("intfloat/e5"))  # As E5 learned.
+    kept = functools.lru_cache(2)(lambda texts: encoder.sentences([prefix + one for one in texts]))
+    return lambda texts: kept(tuple(texts))
 
 
 def _risks(
@@ -155,7 +154,7 @@ def _risks(
     screens, risks = screening.Screens(helplines.load(), lambda: signal), dict[int, Risk]()
     # One dialogue's prompts share turns, which are read once if they are in one chunk.
     order = sorted(range(len(prompts)), key=lambda n: prompts[n].dialogue_id)
-    for chunk in streams.chunks(order, _CHUNK):
+    for chunk in streams.chunks(progress.track("screening", len(order), "prompts", order), _CHUNK):
         contexts = [dataclasses.replace(prompts[n], turns=prompts[n].context) for n in chunk]
         risks.update(zip(chunk, [one.risk for one in screens.triage(contexts)], strict=True))
     return [risks[n] for n in range(len(prompts))]
