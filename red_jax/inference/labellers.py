@@ -35,11 +35,11 @@ class EmoBert:
 
     def rank(self, texts: Sequence[str]) -> list[list[str]]:
         """Returns each text's labels, the likeliest first."""
-        order_NC = np.argsort(-self.probabilities(texts)).tolist() if texts else []
+        order_NC = np.argsort(-self.probabilities(texts)).tolist()
         return [[labels.LABELS[index] for index in row] for row in order_NC]
 
     def __call__(self, texts: Sequence[str]) -> list[str]:
-        return [labels.LABELS[n] for n in self.probabilities(texts).argmax(axis=1)] if texts else []
+        return [labels.LABELS[n] for n in self.probabilities(texts).argmax(axis=1)]
 
 
 @dataclasses.dataclass(frozen=True)

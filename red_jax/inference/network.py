@@ -29,7 +29,7 @@ T = TypeVar("T")
 # fill an accelerator's microbatch.
 _GROUP = 1024
 # JAX queues at most 32 programs for a device. If one thread took them all, the others would wait.
-_IN_FLIGHT = 12
+_IN_FLIGHT = 12  # Of each group, and a thread has up to two groups under way.
 _TOKENS_PER_SLOT = 4
 _SHORT_ROW = 64  # Holds a usual chat message.
 _MAX_RATIO = 1.5  # Of a row's context to its response.
